@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The kernel source, and the test and debug kernels built from it.
+
+LINUX_DIR=$CACHE/linux-$LINUX
+LINUX_SOURCE=$LINUX_DIR/source
+
+# The point release that arrives is kept until LINUX_DIR is removed, and all
+# that is built from it lives in that directory too.
+unpack_source() {
+	[[ ! -d $LINUX_SOURCE ]] || return 0
+	local work=$LINUX_DIR/download
+	say "fetching and unpacking the source of Linux $LINUX"
+	rm -rf "$work"
+	mkdir -p "$work/source"
+	# shellcheck disable=SC2016
+	logged "$CACHE/logs/source-$LINUX" locked root change_root --chdir "$(inside "$work")" sh -ec '
+		apt-get update
+		apt-get download "$1"
+		dpkg-deb --fsys-tarfile "$1"_*.deb | tar -xO "./usr/src/$1.tar.xz" | xz -dT0 |
+			tar -x --no-same-owner --strip-components=1 -C source' sh "linux-source-$LINUX"
+	mv "$work/source" "$LINUX_SOURCE"
+	rm -rf "$work"
+}
+
+ensure_source() {
+	[[ -d $LINUX_SOURCE ]] || locked "source-$LINUX" unpack_source
+}
+
+# kernel_options KERNEL: print the configuration lines that KERNEL must have.
+kernel_options() {
+	grep -hE '^(CONFIG_|# CONFIG_.* is not set)' "$TESTING"/config/{common,"$1"}.config | LC_ALL=C sort -u
+}
+
+# kernel_make KERNEL MAKE_ARGUMENT...: run Kbuild with KERNEL's toolchain.
+kernel_make() {
+	local toolchain=()
+	[[ $1 != debug ]] || toolchain=(LLVM=1)
+	in_root make -j"$(nproc)" -C "$(inside "$LINUX_SOURCE")" O="$(inside "$LINUX_DIR/$1")" \
+		KBUILD_BUILD_USER=larder KBUILD_BUILD_HOST=larder "${toolchain[@]}" "${@:2}"
+}
+
+configure_kernel() {
+	local build=$LINUX_DIR/$1 dropped
+	kernel_options "$1" >"$build/wanted.config"
+	logged "$build/config.log" kernel_make "$1" KCONFIG_ALLCONFIG="$(inside "$build")/wanted.config" allnoconfig
+	# Kconfig drops an option silently when its dependencies are not met.
+	dropped=$(grep ^CONFIG_ "$build/wanted.config" | grep -vxFf "$build/.config" || true)
+	[[ -z $dropped ]] || die "Linux $LINUX did not accept these options: ${dropped//$'\n'/ }"
+}
+
+kernel_is_current() {
+	stamp_is "$LINUX_DIR/$1/stamp" "$(kernel_options "$1" | digest)"
+}
+
+build_kernel() {
+	! kernel_is_current "$1" || return 0
+	local build=$LINUX_DIR/$1
+	say "building the $1 kernel, Linux $LINUX (10 to 20 minutes on two cores, once)"
+	mkdir -p "$build"
+	rm -f "$build/stamp"
+	configure_kernel "$1"
+	logged "$build/build.log" kernel_make "$1" bzImage modules
+	digest <"$build/wanted.config" >"$build/stamp"
+}
+
+# ensure_kernel KERNEL: build the test or the debug kernel if it is stale.
+ensure_kernel() {
+	ensure_source
+	kernel_is_current "$1" || locked "kernel-$LINUX-$1" build_kernel "$1"
+}
+
+# What the rest of the scripts know of a kernel: its Kbuild output is in
+# LINUX_DIR/KERNEL, and the functions below and ensure_kernel serve it.
+
+# boot_arguments KERNEL: print the QEMU arguments that load KERNEL, one a line.
+boot_arguments() {
+	printf '%s\n' -kernel "$(inside "$LINUX_DIR/$1")/arch/x86/boot/bzImage"
+}
+
+# stage_kernel_modules KERNEL DIRECTORY: put KERNEL's own modules in DIRECTORY,
+# which becomes the guest's /lib/modules/RELEASE.
+stage_kernel_modules() {
+	local build=$LINUX_DIR/$1 object
+	cp "$build"/modules.{order,builtin,builtin.modinfo} "$2"
+	while read -r object; do
+		cp "$build/${object%.o}.ko" "$2"
+	done <"$build/modules.order"
+}
+
+kernel_release() {
+	cat "$LINUX_DIR/$1/include/config/kernel.release"
+}
+
+# select_kernel KERNEL: check the name. A kernel that is not built from a
+# fragment has a file, host/kernel-KERNEL.sh, that redefines those functions.
+select_kernel() {
+	if [[ -f $TESTING/host/kernel-$1.sh ]]; then
+		# shellcheck source=/dev/null
+		source "$TESTING/host/kernel-$1.sh"
+	elif [[ $1 != test && $1 != debug ]]; then
+		die "there is no kernel named '$1'"
+	fi
+}
