@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Admission and eviction: what to store when the cache is full, and what to give up for it.
+//!
+//! - A segment is *renewed* whenever enough of it has been read. The victim is the segment that
+//!   has gone longest without; its chunks that were read meanwhile are carried forward.
+//! - A missed chunk enters the main lane only if the gap between its last two visits is well
+//!   below the time that the victim has been idle. Scans and loops never pass this test.
+//! - Other chunks go to the probation lane, which has room only while LRU would do better.
+//!
+//! Time is counted in bytes read. `Documentation/eviction.rst` gives the reasons and the figures.
+//!
+//! This module needs only `core`, so that `larder-replay` compiles the very same files. Only
+//! [`Policy::configure`] and [`Policy::add_segment`] allocate; all else takes constant time.
+
+// The paths are spelled out so that they hold when this file is itself named by `#[path]`.
+#[path = "policy/clock.rs"]
+mod clock;
+#[path = "policy/history.rs"]
+mod history;
+#[path = "policy/probation.rs"]
+mod probation;
+#[path = "policy/segments.rs"]
+mod segments;
+
+use clock::Clock;
+use history::History;
+use probation::Probation;
+use segments::Segments;
+
+/// The most carrying, in segments, that fills can pay for in advance.
+const CARRY_CREDIT_SEGMENTS: u64 = 4;
+
+/// Where the policy's tables come from.
+pub(crate) trait Memory {
+    /// An owned array of fixed length.
+    type Array<T>: core::ops::DerefMut<Target = [T]>;
+
+    /// Allocates `len` default values, or returns `None` if memory is short.
+    fn array<T: Copy + Default>(len: usize) -> Option<Self::Array<T>>;
+}
+
+/// The two kinds of segment that fills are appended to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// Data that found room or has proved itself.
+    Main,
+    /// Data that leaves first unless it is read again.
+    Probation,
+}
+
+/// The part of a read that falls within one chunk, an aligned 1 MiB of one file.
+#[derive(Clone, Copy)]
+pub(crate) struct Access {
+    /// A well-mixed hash of the file's identity and the chunk's position.
+    pub(crate) chunk: u64,
+    /// The first 4 KiB block read, counted from the start of the chunk.
+    pub(crate) first_block: u16,
+    /// The number of blocks read.
+    pub(crate) blocks: u16,
+    /// The number of bytes read.
+    pub(crate) bytes: u32,
+}
+
+/// The room that the store has.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// The bytes of data that the cache can hold.
+    pub(crate) capacity: u64,
+    /// The size of a segment in bytes.
+    pub(crate) segment_size: u64,
+    /// Whether storing more means evicting.
+    pub(crate) full: bool,
+    /// The bytes that the policy's tables may take.
+    pub(crate) memory_limit: usize,
+}
+
+/// A table could not grow.
+pub(crate) struct NoMemory;
+
+/// The state of admission and eviction for one cache.
+pub(crate) struct Policy<M: Memory> {
+    limits: Limits,
+    clock: Clock,
+    history: History<M>,
+    segments: Segments<M>,
+    probation: Probation,
+    /// Bytes filled that have not yet paid for carrying; two pay for one. `None` until the first
+    /// fill, because what is found at start-up pays for nothing.
+    carry_credit: Option<u64>,
+}
+
+impl<M: Memory> Policy<M> {
+    /// Creates the policy of an empty cache, without allocating.
+    pub(crate) fn new() -> Self {
+        Self {
+            limits: Limits {
+                capacity: 0,
+                segment_size: 0,
+                full: false,
+                memory_limit: usize::MAX,
+            },
+            clock: Clock::new(),
+            history: History::new(),
+            segments: Segments::new(),
+            probation: Probation::new(),
+            carry_credit: None,
+        }
+    }
+
+    /// Takes note of the current limits, and fits the tables to them and to what is resident.
+    pub(crate) fn configure(&mut self, limits: Limits) {
+        self.limits = limits;
+        self.clock.set_segment_size(limits.segment_size);
+        let room = limits.memory_limit.saturating_sub(self.segments.memory());
+        self.history.fit(self.segments.chunks(), room, &self.clock);
+    }
+
+    /// Returns the bytes that the tables take.
+    pub(crate) fn memory(&self) -> usize {
+        self.history.memory().saturating_add(self.segments.memory())
+    }
+
+    /// Records a read that was served from `segment`.
+    pub(crate) fn hit(&mut self, access: Access, segment: u32) {
+        let visit = self
+            .history
+            .visit(access, self.segments.renewed(segment), &self.clock);
+        self.clock.advance(access.bytes);
+        self.probation.hit(
+            access.bytes,
+            visit.gap,
+            self.segments.on_probation(segment),
+            self.cache_size(),
+        );
+        if visit.first_since_renewal {
+            self.segments.read(segment, access.bytes, &mut self.clock);
+        }
+    }
+
+    /// Records a read that goes to the server, and returns whether to ask for a fill.
+    pub(crate) fn miss(&mut self, access: Access) -> bool {
+        let visit = self.history.visit(access, None, &self.clock);
+        self.clock.advance(access.bytes);
+        self.probation
+            .miss(access.bytes, visit.gap, self.cache_size());
+        self.lane_for(visit.gap).is_some()
+    }
+
+    /// Admits `chunk` to the main lane whatever its history. Called instead of [`Self::miss`].
+    pub(crate) fn insist(&mut self, chunk: u64) {
+        self.history.insist(chunk, &self.clock);
+    }
+
+    /// Returns the lane for a fill that has arrived, or `None` to decline it.
+    ///
+    /// The chunk is judged anew, since the fills before it may have used up the idle victims.
+    pub(crate) fn placement(&mut self, chunk: u64) -> Option<Lane> {
+        self.carry_credit.get_or_insert(0);
+        let gap = self.history.gap(chunk, &self.clock);
+        self.lane_for(gap)
+    }
+
+    /// Starts to track an open segment. Numbers should be small and dense: they index a table.
+    pub(crate) fn add_segment(&mut self, segment: u32, lane: Lane) -> Result<(), NoMemory> {
+        self.segments.add(segment, lane)?;
+        self.configure(self.limits);
+        Ok(())
+    }
+
+    /// Records that `bytes` of `chunk` were filled into, carried to or found in `segment`.
+    pub(crate) fn stored(&mut self, segment: u32, chunk: u64, bytes: u32, carried: bool) {
+        let new_chunk = self.history.mark_resident(chunk, &self.clock);
+        self.segments.stored(segment, bytes, new_chunk);
+        if let (Some(credit), false) = (&mut self.carry_credit, carried) {
+            let most = self
+                .limits
+                .segment_size
+                .saturating_mul(2 * CARRY_CREDIT_SEGMENTS);
+            *credit = credit.saturating_add(bytes.into()).min(most);
+        }
+    }
+
+    /// Records that `bytes` in `segment` were dropped, replaced, forgotten or evicted.
+    pub(crate) fn released(&mut self, segment: u32, bytes: u32) {
+        self.segments.released(segment, bytes);
+    }
+
+    /// Records that `segment` takes no more data. From now on it may be a victim.
+    pub(crate) fn sealed(&mut self, segment: u32) {
+        self.segments.seal(segment, &mut self.clock);
+    }
+
+    /// Returns a sealed segment with no live bytes, if there is one.
+    pub(crate) fn empty_segment(&mut self) -> Option<u32> {
+        self.segments.empty()
+    }
+
+    /// Chooses the segment to evict; `None` only if none is sealed.
+    ///
+    /// The caller must pass it to [`Self::remove_segment`] or [`Self::spare`].
+    pub(crate) fn victim(&mut self) -> Option<u32> {
+        self.segments.take_victim(self.probation_room())
+    }
+
+    /// Returns whether to copy the `bytes` that `chunk` has in `victim` to a new segment.
+    pub(crate) fn carry(&mut self, victim: u32, chunk: u64, bytes: u32) -> bool {
+        let last_visit = self.history.mark_evicted(chunk, &self.clock);
+        if !self.segments.worth_carrying(victim, last_visit) {
+            return false;
+        }
+        let cost = 2 * u64::from(bytes);
+        let left = self.carry_credit.and_then(|paid| paid.checked_sub(cost));
+        self.carry_credit = left.or(self.carry_credit);
+        left.is_some()
+    }
+
+    /// Keeps a victim, behind every other sealed segment.
+    pub(crate) fn spare(&mut self, segment: u32) {
+        self.segments.spare(segment, &mut self.clock);
+    }
+
+    /// Forgets a segment, sealed or not.
+    pub(crate) fn remove_segment(&mut self, segment: u32) {
+        self.segments.remove(segment);
+    }
+
+    /// The admission rule, for a chunk whose last two visits were `gap` bytes apart.
+    fn lane_for(&self, gap: Option<u64>) -> Option<Lane> {
+        if !self.limits.full || self.segments.has_dead_space() {
+            return Some(Lane::Main);
+        }
+        let idle = self
+            .segments
+            .oldest_renewal()
+            .map_or(u64::MAX, |renewed| self.clock.bytes_since(renewed));
+        // The margin of a half keeps a shuffled loop from displacing itself, yet admits any new
+        // working set by its third pass.
+        if gap.is_some_and(|gap| gap.saturating_add(gap / 2) <= idle) {
+            Some(Lane::Main)
+        } else {
+            (self.probation_room() > 0).then_some(Lane::Probation)
+        }
+    }
+
+    /// The number of sealed segments that the probation lane may hold.
+    fn probation_room(&self) -> u64 {
+        self.probation
+            .room(self.cache_size())
+            .checked_div(self.limits.segment_size)
+            .unwrap_or(0)
+    }
+
+    /// The bytes that the cache holds when full: below its capacity if another limit came first.
+    fn cache_size(&self) -> u64 {
+        if self.limits.full {
+            self.segments.bytes()
+        } else {
+            self.limits.capacity
+        }
+    }
+}
