@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Paths, messages and locks shared by the host-side scripts.
 
 set -euo pipefail
@@ -43,18 +43,14 @@ stamp_is() {
 	[[ -f $1 && $(<"$1") == "$2" ]]
 }
 
-# locked [--shared] NAME COMMAND...: run COMMAND in a subshell holding a lock.
+# locked NAME COMMAND...: run COMMAND in a subshell holding a lock.
 locked() (
-	local mode=--exclusive lock
-	if [[ $1 == --shared ]]; then
-		mode=$1
-		shift
-	fi
+	local lock
 	mkdir -p "$CACHE/locks"
 	exec {lock}>>"$CACHE/locks/$1"
-	if ! flock "$mode" --wait 3 "$lock"; then
+	if ! flock --wait 3 "$lock"; then
 		say "waiting for another process to finish with $1"
-		flock "$mode" "$lock"
+		flock "$lock"
 	fi
 	"${@:2}"
 )

@@ -9,3 +9,23 @@ source "$TESTING/host/module.sh"
 source "$TESTING/host/cargo.sh"
 source "$TESTING/host/images.sh"
 source "$TESTING/host/qemu.sh"
+
+# ensure_guest KERNEL: all that a boot needs, apart from what is under test.
+ensure_guest() {
+	ensure_root build
+	ensure_source
+	# The other packages arrive while the kernel compiles.
+	(
+		ensure_root
+		ensure_root_image
+	) &
+	local packages=$!
+	ensure_kernel "$1"
+	wait "$packages"
+}
+
+# ensure_products KERNEL VARIANT
+ensure_products() {
+	ensure_module "$1" "$2"
+	ensure_larderctl
+}

@@ -26,7 +26,13 @@ build_module() {
 	echo "$wanted" >"$dir/stamp"
 }
 
+# with_module_lock KERNEL VARIANT COMMAND...
+with_module_lock() {
+	locked "${WORK##*/}-module-$LINUX-$1-$2" "${@:3}"
+}
+
 # ensure_module KERNEL VARIANT
 ensure_module() {
-	locked "${WORK##*/}-module-$LINUX-$1-$2" build_module "$1" "$2"
+	[[ $2 =~ ^(plain|kunit)(-clippy)?$ ]] || die "the module has no variant '$2'"
+	with_module_lock "$1" "$2" build_module "$1" "$2"
 }

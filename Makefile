@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: GPL-2.0
+# Kbuild describes the module. A target's "## text" is its line in `make help`.
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+
+# A module must be built with the same toolchain as its kernel.
+TOOLCHAIN = $(shell grep -qs '^CONFIG_CC_IS_CLANG=y' '$(KDIR)/include/config/auto.conf' && \
+	echo LLVM=$(or $(LLVM),1))
+TEST_OPTIONS = $(if $(JOBS),--jobs $(JOBS)) $(if $(V),--verbose) $(if $(T),'$(T)')
+
+.PHONY: module clean demo test test-debug lint help
+
+module: ## Build larder.ko for the kernel in KDIR, by default the running one
+	@tools/check-kernel '$(KDIR)'
+	$(MAKE) -C '$(KDIR)' M='$(CURDIR)' $(TOOLCHAIN) modules
+
+clean: ## Remove what that build made
+	$(if $(wildcard $(KDIR)/Makefile),$(MAKE) -C '$(KDIR)' M='$(CURDIR)' clean)
+	rm -rf build
+
+demo: ## Boot a virtual machine and cache a source tree read over NFS
+	@tools/testing/vm --source-tree --extra-disk 4G -c 'python3 -m demo'
+
+test: ## Run the tests; T=name picks some, V=1 shows output, JOBS=1 limits guests
+	@tools/testing/run-tests $(TEST_OPTIONS)
+
+test-debug: ## Run the marked tests under KASAN, lockdep and kmemleak
+	@tools/testing/run-tests --kernel debug $(TEST_OPTIONS)
+
+lint: ## Run clippy, rustfmt, shellcheck, ruff, mypy and docutils; L=name picks some
+	@tools/testing/lint $(L)
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 15
+	@echo
+	@echo 'demo, test and lint set up their own tools and kernel in ~/.cache/larder.'
+	@echo 'LINUX=7.2 selects another kernel series for them.'
+
+-include $(sort $(wildcard tools/*/*.mk))

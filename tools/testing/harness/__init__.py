@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What tests, the demo and the benchmark use inside the guest."""
+
+from .cache import Cachefiles, Larder
+from .cases import test
+from .data import GiB, KiB, MiB, assert_same, pattern
+from .disk import Disk
+from .guest import Guest
+from .kernel import KernelLog, drop_caches
+from .servers import NFS_VERSIONS, PROTOCOLS
+from .share import Share
+from .system import run, wait_for
+
+__all__ = [
+    "NFS_VERSIONS",
+    "PROTOCOLS",
+    "Cachefiles",
+    "Disk",
+    "GiB",
+    "Guest",
+    "KernelLog",
+    "KiB",
+    "Larder",
+    "MiB",
+    "Share",
+    "assert_same",
+    "drop_caches",
+    "pattern",
+    "run",
+    "test",
+    "wait_for",
+]

@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Declaring and finding test cases. This runs on the host as well as in the guest."""
+
+import importlib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+TESTS = Path(__file__).parent.parent / "tests"
+# Given to the guest in place of a name: scan for memory that earlier cases leaked.
+LEAK_CHECK = "kmemleak"
+
+Function = TypeVar("Function", bound=Callable[..., None])
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    function: Callable[..., None]
+    arguments: tuple[object, ...]
+    timeout: int
+    vm: str
+    alone: bool
+    debug: bool
+    debug_only: bool
+
+
+_cases: dict[str, Case] = {}
+
+
+def test(
+    *,
+    each: Iterable[object] | Mapping[str, object] | None = None,
+    timeout: int = 180,
+    vm: str = "",
+    alone: bool = False,
+    debug: bool | Iterable[str] = False,
+    debug_only: bool = False,
+) -> Callable[[Function], Function]:
+    """Declare a test, which is called with a Guest and named FILE.FUNCTION.
+
+    each: make a case FILE.FUNCTION.LABEL for every value, passed as a second
+        argument. The labels are the values, or the keys of a mapping.
+    timeout: seconds, stretched on the debug kernel.
+    vm: further options for tools/testing/vm.
+    alone: give it a guest of its own, because it reboots or changes global settings.
+    debug: run it on the debug kernel too; or the labels of the cases to run there.
+    debug_only: it needs the debug kernel.
+    """
+    variants: dict[str, tuple[object, ...]] = {"": ()}
+    if each is not None:
+        labelled = each if isinstance(each, Mapping) else {value: value for value in each}
+        variants = {str(label): (value,) for label, value in labelled.items()}
+    on_debug = set(variants if debug else ()) if isinstance(debug, bool) else set(debug)
+    if unknown := on_debug - set(variants):
+        raise ValueError(f"debug names labels that each lacks: {sorted(unknown)}")
+
+    def declare(function: Function) -> Function:
+        file = function.__module__.rpartition(".")[2].removeprefix("test_")
+        for label, arguments in variants.items():
+            name = ".".join(filter(None, [file, function.__name__, re.sub(r"\s", "_", label)]))
+            if name in _cases:
+                raise ValueError(f"two tests are named {name}")
+            debuggable = debug_only or label in on_debug
+            _cases[name] = Case(
+                name, function, arguments, timeout, vm, alone, debuggable, debug_only
+            )
+        return function
+
+    return declare
+
+
+def find_case(name: str) -> Case:
+    importlib.import_module(f"tests.test_{name.partition('.')[0]}")
+    return _cases[name]
+
+
+def all_cases() -> list[Case]:
+    for file in sorted(TESTS.glob("test_*.py")):
+        importlib.import_module(f"tests.{file.stem}")
+    return list(_cases.values())

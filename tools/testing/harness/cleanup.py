@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Returning the guest to its state before a test."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+from .servers import NfsServer, SmbServer
+from .system import empty_directory, mounts, run, unmount, wait_for
+
+NETWORK_FILESYSTEMS = {"nfs", "nfs4", "cifs", "smb3", "9p"}
+TRACING = Path("/sys/kernel/tracing")
+SCRATCH = (Path("/tmp"), Path("/mnt"))
+PF_KTHREAD = 0x200000
+
+
+def user_processes() -> set[int]:
+    """Processes that are neither kernel threads nor wholly dead."""
+    found = set()
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            fields = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()
+            state, flags, threads = fields[0], int(fields[6]), int(fields[17])
+            if not flags & PF_KTHREAD and (state != b"Z" or threads > 1):
+                found.add(int(name))
+    return found
+
+
+class Baseline:
+    """Made before the first test; restore undoes what tests commonly leave behind."""
+
+    def __init__(self) -> None:
+        self._processes = user_processes()
+        self._mounts = set(mounts())
+
+    def restore(self) -> None:
+        wait_for(self._kill_processes, "the test's processes to die")
+        self._unmount(NETWORK_FILESYSTEMS)
+        for module in ("larder", "cachefiles"):
+            if Path("/sys/module", module, "initstate").exists():
+                run("rmmod", module)
+        NfsServer.stop()
+        SmbServer.stop()
+        self._remove_networks()
+        self._unmount({mount.fstype for mount in mounts()})
+        self._remove_block_devices()
+        self._stop_tracing()
+        for directory in SCRATCH:
+            empty_directory(directory)
+
+    def _kill_processes(self) -> bool:
+        left = user_processes() - self._processes
+        for process in left:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process, signal.SIGKILL)
+        return not left
+
+    def _unmount(self, fstypes: set[str]) -> None:
+        for mount in reversed(mounts()):
+            if mount not in self._mounts and mount.fstype in fstypes:
+                unmount(mount.path)
+
+    @staticmethod
+    def _remove_networks() -> None:
+        run("ip -all netns delete; tc qdisc del dev lo root", check=False)
+        for link in set(os.listdir("/sys/class/net")) - {"lo", "sit0"}:
+            run("ip", "link", "delete", link, check=False)
+
+    @staticmethod
+    def _remove_block_devices() -> None:
+        if any(Path("/sys/block").glob("dm-*")):
+            run("dmsetup --noudevsync remove_all; dmsetup mknodes")
+        if any(Path("/sys/block").glob("loop*/loop")):
+            run("losetup", "--detach-all")
+
+    @staticmethod
+    def _stop_tracing() -> None:
+        for instance in (TRACING / "instances").iterdir():
+            instance.rmdir()
+        if (TRACING / "set_event").read_text():
+            (TRACING / "set_event").write_text("")
+            (TRACING / "trace").write_text("")

@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Block devices, their filesystems, and ways to make them fail."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from .system import is_mounted, mount, run, unmount
+
+SECTOR = 512
+
+
+class DiskCounters(NamedTuple):
+    reads: int
+    read_bytes: int
+    writes: int
+    written_bytes: int
+    flushes: int
+
+    def __sub__(self, earlier: "DiskCounters") -> "DiskCounters":
+        return DiskCounters(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+
+class Disk:
+    """A virtio disk, such as vdb, and the filesystem on it."""
+
+    def __init__(self, name: str, path: Path, formatted: bool = False) -> None:
+        self.name = name
+        self.path = path
+        self.device = self.raw_device = Path("/dev") / name
+        self._formatted = formatted
+        self._sysfs = Path("/sys/block") / name
+
+    def format(self, fstype: str = "ext4", options: str = "") -> None:
+        """Make a filesystem; options are those of mke2fs."""
+        run("mke2fs", "-qF", "-t", fstype, "-E", "lazy_journal_init", *options.split(), self.device)
+        self._formatted = True
+
+    def mount(self, options: str = "") -> None:
+        """Mount the filesystem on path, making an ext4 first if there is none."""
+        if not self._formatted:
+            self.format()
+        # Zeroing inode tables in the background would spoil the counters.
+        mount("ext4", self.device, self.path, f"noinit_itable,{options}".rstrip(","))
+
+    def ensure_mounted(self) -> None:
+        if not is_mounted(self.path):
+            self.mount()
+
+    def unmount(self) -> None:
+        unmount(self.path)
+
+    def counters(self) -> DiskCounters:
+        """Requests that reached the disk since boot. Subtract two for an interval."""
+        stat = [int(word) for word in (self._sysfs / "stat").read_text().split()]
+        return DiskCounters(stat[0], stat[2] * SECTOR, stat[4], stat[6] * SECTOR, stat[15])
+
+    def use_mapper(self) -> None:
+        """Put device-mapper in front of the disk, before it is mounted."""
+        self._dmsetup("create", "--table", self._table("linear {device} 0"))
+        self._dmsetup("mknodes")
+        self.device = Path("/dev/mapper") / self.name
+
+    def switch(self, target: str) -> None:
+        """Change the mapper's target without syncing; {device} is the real disk."""
+        self._dmsetup("load", "--table", self._table(target))
+        self._dmsetup("resume", "--nolockfs")
+
+    def fail(self) -> None:
+        self.switch("error")
+
+    def fail_writes(self) -> None:
+        self.switch("flakey {device} 0 0 3600 1 error_writes")
+
+    def drop_writes(self) -> None:
+        """Acknowledge writes and lose them: a power cut within one boot."""
+        self.switch("flakey {device} 0 0 3600 1 drop_writes")
+
+    def delay(self, milliseconds: int) -> None:
+        self.switch(f"delay {{device}} 0 {milliseconds}")
+
+    def hang(self) -> None:
+        """Leave all requests unanswered until heal."""
+        self._dmsetup("suspend", "--nolockfs", "--noflush")
+
+    def heal(self) -> None:
+        self.switch("linear {device} 0")
+
+    def _table(self, target: str) -> str:
+        sectors = int((self._sysfs / "size").read_text())
+        return f"0 {sectors} {target.format(device=self.raw_device)}"
+
+    def _dmsetup(self, verb: str, *options: str) -> None:
+        run("dmsetup", "--noudevsync", verb, self.name, *options)

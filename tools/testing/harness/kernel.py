@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The guest kernel's log, page cache and leak detector."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from .system import wait_for
+
+FAULT_PATTERNS = Path(__file__).parent.parent / "config/faults"
+KMEMLEAK = Path("/sys/kernel/debug/kmemleak")
+KMEMLEAK_MIN_AGE = 5
+
+
+def drop_caches() -> None:
+    """Drop clean pages, dentries and inodes. Nothing is synced on the cache's behalf."""
+    Path("/proc/sys/vm/drop_caches").write_text("3")
+
+
+def find_leaks() -> str:
+    """kmemleak's report. It lists an object once it is old enough and two scans agree."""
+    KMEMLEAK.write_text("scan")
+    time.sleep(KMEMLEAK_MIN_AGE)
+    KMEMLEAK.write_text("scan")
+    return KMEMLEAK.read_text()
+
+
+class KernelLog:
+    """The kernel's messages from the moment this object was made."""
+
+    def __init__(self) -> None:
+        self._device = open("/dev/kmsg", "rb", buffering=0)
+        os.set_blocking(self._device.fileno(), False)
+        self._device.seek(0, os.SEEK_END)
+        self._lines: list[str] = []
+
+    def lines(self, pattern: str = "") -> list[str]:
+        """The messages so far in which the regular expression is found."""
+        while True:
+            try:
+                record = self._device.read(8192)
+            except BrokenPipeError:  # The ring has overtaken us.
+                continue
+            if not record:
+                return [line for line in self._lines if re.search(pattern, line)]
+            self._lines.append(record.decode().partition(";")[2].partition("\n")[0])
+
+    def wait_for(self, pattern: str, timeout: float = 60) -> str:
+        return wait_for(lambda: self.lines(pattern), f"the log line {pattern!r}", timeout)[0]
+
+    def faults(self) -> list[str]:
+        patterns = [p for p in FAULT_PATTERNS.read_text().splitlines() if not p.startswith("#")]
+        return self.lines(f"^({'|'.join(patterns)})")

@@ -1,0 +1,150 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The file servers, each with its own count of the file data it has sent."""
+
+import os
+import re
+import subprocess
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from .data import pattern
+from .system import empty_directory, is_mounted, mount, read_counters, run, wait_for
+
+NFS_VERSIONS = ("nfs3", "nfs4.0", "nfs4.1", "nfs4.2")
+PROTOCOLS = ("nfs3", "nfs4.2", "smb", "9p")
+
+NFSD = Path("/proc/fs/nfsd")
+KSMBD_KILL = Path("/sys/class/ksmbd-control/kill_server")
+SMB_PORT = 445
+
+
+def is_listening(port: int) -> bool:
+    tables = "".join(Path(f"/proc/net/{name}").read_text() for name in ("tcp", "tcp6"))
+    return bool(re.search(rf":{port:04X} 0+:0000 0A ", tables))
+
+
+class Server(ABC):
+    """Serves the directory dir, in which files can be changed behind the client's back."""
+
+    def __init__(self, directory: Path) -> None:
+        self.dir = directory
+        directory.mkdir(parents=True, exist_ok=True)
+
+    @abstractmethod
+    def sent_bytes(self) -> int:
+        """File data sent in answer to reads, over all clients."""
+
+    @abstractmethod
+    def mount(self, protocol: str, path: Path, cached: bool, options: str) -> None:
+        """Mount dir on path. Options override the defaults."""
+
+
+class NfsServer(Server):
+    def __init__(self, directory: Path, threads: int = 8) -> None:
+        super().__init__(directory)
+        if not is_mounted(NFSD):
+            mount("nfsd", "nfsd", NFSD)
+        Path("/run/rpcbind").mkdir(exist_ok=True)
+        run("rpcbind", "-w")
+        run("exportfs", "-o", "rw,no_root_squash,no_subtree_check,insecure,fsid=0", f"*:{self.dir}")
+        run("rpc.mountd")
+        run("rpc.nfsd", "-V", "3", "-V", "4.0", "-V", "4.1", "-V", "4.2", threads)
+        (NFSD / "v4_end_grace").write_text("Y")
+
+    def sent_bytes(self) -> int:
+        return int(Path("/proc/net/rpc/nfsd").read_text().partition("\nio ")[2].split()[0])
+
+    def mount(self, protocol: str, path: Path, cached: bool, options: str) -> None:
+        version = protocol.removeprefix("nfs")
+        export, extra = (self.dir, "nolock") if version == "3" else ("/", "")
+        words = [f"vers={version}", extra, "fsc" if cached else "", options]
+        mount("nfs", f"127.0.0.1:{export}", path, ",".join(filter(None, words)))
+
+    @staticmethod
+    def stop() -> None:
+        if is_mounted(NFSD):
+            (NFSD / "threads").write_text("0\n")
+            run("exportfs", "-ua")
+            run("exportfs", "-f")
+
+
+class SmbServer(Server):
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory)
+        config, users = Path("/run/ksmbd.conf"), Path("/run/ksmbd.users")
+        config.write_text(
+            f"[global]\n[share]\npath = {self.dir}\nread only = no\n"
+            "force user = root\nforce group = root\n"
+        )
+        users.write_text("")
+        Path("/run/ksmbd.lock").unlink(missing_ok=True)
+        run("modprobe", "ksmbd")
+        run("ksmbd.adduser", "-C", config, "-P", users, "-a", "-p", "secret", "tester")
+        subprocess.Popen(["ksmbd.mountd", "-C", config, "-P", users, "-n"])
+        wait_for(lambda: is_listening(SMB_PORT), "ksmbd to listen")
+
+    def sent_bytes(self) -> int:
+        return read_counters(Path("/proc/fs/ksmbd/server"))["read_bytes"]
+
+    def mount(self, protocol: str, path: Path, cached: bool, options: str) -> None:
+        words = ["user=tester,password=secret,vers=3.1.1", "fsc" if cached else "", options]
+        mount("cifs", "//127.0.0.1/share", path, ",".join(filter(None, words)))
+
+    @staticmethod
+    def stop() -> None:
+        if is_listening(SMB_PORT):
+            KSMBD_KILL.write_text("hard")
+
+
+class NineServer(Server):
+    """QEMU, given --share. dir is a second, uncached mount of the same host directory.
+
+    QEMU keeps no counters, so the sizes of its replies are taken from a tracepoint.
+    """
+
+    OPTIONS = "trans=virtio,version=9p2000.L"
+    TRACE = Path("/sys/kernel/tracing/instances/nine")
+    RREAD = 117
+    # A reply starts with size[4] type[1] tag[2] count[4].
+    REPLY = re.compile(r"clnt (\d+) P9_RREAD.*\n(?:\w\w ){7}((?:\w\w ?){4})")
+
+    def __init__(self, directory: Path, keep_files: bool) -> None:
+        super().__init__(directory)
+        mount("9p", "nine-direct", self.dir, f"{self.OPTIONS},cache=none")
+        if not keep_files:
+            empty_directory(self.dir)
+
+        self._sent = 0
+        self.TRACE.mkdir()
+        (self.TRACE / "buffer_size_kb").write_text("4096")
+        self._event = self.TRACE / "events/9p/9p_protocol_dump"
+        (self._event / "filter").write_text(f"type == {self.RREAD}")
+        (self._event / "enable").write_text("1")
+        self._ignore_own_reads()
+
+    def _ignore_own_reads(self) -> None:
+        probe = self.dir / ".probe"
+        probe.write_bytes(pattern(1))
+        probe.read_bytes()
+        probe.unlink()
+        client = self._take_replies()[0][0]
+        (self._event / "filter").write_text(f"type == {self.RREAD} && clnt != {client}")
+
+    def _take_replies(self) -> list[tuple[str, str]]:
+        chunks = []
+        with open(self.TRACE / "trace_pipe", "rb", buffering=0) as pipe:
+            os.set_blocking(pipe.fileno(), False)
+            while chunk := pipe.read(1 << 16):
+                chunks.append(chunk)
+        text = b"".join(chunks).decode(errors="replace")
+        assert "LOST" not in text, "too many 9p replies between two calls of sent_bytes"
+        return self.REPLY.findall(text)
+
+    def sent_bytes(self) -> int:
+        for _, count in self._take_replies():
+            self._sent += int.from_bytes(bytes.fromhex(count), "little")
+        return self._sent
+
+    def mount(self, protocol: str, path: Path, cached: bool, options: str) -> None:
+        words = [self.OPTIONS, "cache=fscache" if cached else "cache=loose", options]
+        mount("9p", "nine", path, ",".join(filter(None, words)))

@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Commands, mounts and waiting."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+DEBUG_SLOWDOWN = 4
+
+
+def slowdown() -> int:
+    """The factor by which every time limit is stretched on the running kernel."""
+    return DEBUG_SLOWDOWN if os.path.exists("/sys/kernel/debug/kmemleak") else 1
+
+
+def run(
+    *command: object, check: bool = True, stdin: str | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Run a command and capture its output. A lone string is run by bash."""
+    words = [str(word) for word in command]
+    if len(command) == 1 and isinstance(command[0], str):
+        words = ["bash", "-e", "-o", "pipefail", "-c", *words]
+    result = subprocess.run(
+        words, input=stdin, capture_output=True, text=True, errors="replace", check=False
+    )
+    if check and result.returncode:
+        raise AssertionError(
+            f"{shlex.join(words)} exited with {result.returncode}\n{result.stdout}{result.stderr}"
+        )
+    return result
+
+
+def wait_for(condition: Callable[[], T], what: str, timeout: float = 60) -> T:
+    """Return the first true value of condition, or fail, saying what was awaited."""
+    deadline = time.monotonic() + timeout * slowdown()
+    pause = 0.01
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"timed out waiting for {what}")
+        time.sleep(pause)
+        pause = min(pause * 2, 0.25)
+    return value
+
+
+def read_counters(path: Path) -> dict[str, int]:
+    """The lines of a file that read `name number` or `name: number`."""
+    lines = (line.split() for line in path.read_text().splitlines())
+    return {w[0].rstrip(":"): int(w[1]) for w in lines if len(w) == 2 and w[1].isdigit()}
+
+
+class Mount(NamedTuple):
+    path: str
+    fstype: str
+
+
+def mounts() -> list[Mount]:
+    """Every mount, oldest first."""
+    lines = Path("/proc/mounts").read_bytes().splitlines()
+    return [
+        Mount(os.fsdecode(path.decode("unicode_escape").encode("latin-1")), fstype.decode())
+        for _, path, fstype, *_ in (line.split(b" ") for line in lines)
+    ]
+
+
+def is_mounted(path: Path) -> bool:
+    return any(mount.path == str(path) for mount in mounts())
+
+
+def mount(fstype: str, source: object, path: Path, options: str = "") -> None:
+    path.mkdir(parents=True, exist_ok=True)
+    run("mount", "-t", fstype, "-o", options or "defaults", source, path)
+
+
+def unmount(path: Path | str) -> None:
+    """Unmount, allowing the kernel a while to let go of files that were in use."""
+    # The NFS helper would call mountd, which may be gone.
+    command = ("umount", "--internal-only", "--no-canonicalize", path)
+
+    def attempt() -> bool:
+        result = run(*command, check=False)
+        assert result.returncode == 0 or "busy" in result.stderr, result.stderr
+        return result.returncode == 0
+
+    wait_for(attempt, f"{path} to be no longer busy", 20)
+
+
+def empty_directory(directory: Path) -> None:
+    for entry in directory.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()

@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Choose tests, build what they need, run them in parallel, and count."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from harness.cases import Case, all_cases
+
+from . import guests, units
+from .report import TESTING, Report, Selection
+
+Job = Callable[[Report], None]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/testing/run-tests", description=__doc__)
+    parser.add_argument(
+        "names",
+        nargs="*",
+        help="parts of test names, or kunit[.SUITE[.CASE]], or cargo[.CRATE[.TEST]]",
+    )
+    parser.add_argument("--kernel", default="test", help="test (default), debug or stock")
+    parser.add_argument("--jobs", type=int, help="guests at a time; by default one per core")
+    parser.add_argument("--verbose", action="store_true", help="show what passing tests print")
+    parser.add_argument("--list", action="store_true", help="list the guest tests and stop")
+    arguments = parser.parse_args()
+    if arguments.jobs is not None and arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    return arguments
+
+
+def choose_cases(selection: Selection, kernel: str) -> list[Case]:
+    """On the debug kernel only marked cases run, unless others are asked for by name."""
+    cases = [case for case in all_cases() if selection.wants(case.name)]
+    if kernel != "debug":
+        return [case for case in cases if not case.debug_only]
+    return [case for case in cases if case.debug or selection.patterns]
+
+
+def host_jobs(selection: Selection) -> list[Job]:
+    jobs: list[Job] = [
+        partial(units.run_cargo, crate, only)
+        for crate in units.crates()
+        for only in selection.within(f"cargo.{crate}")
+    ]
+    scripts = units.host_scripts().items()
+    return jobs + [partial(units.run_host_script, n, s) for n, s in scripts if selection.wants(n)]
+
+
+def build(kernel: str, variant: str) -> None:
+    """Build in the foreground, so that progress and compiler errors show, and only once."""
+    command = [str(TESTING / "build"), "boot", kernel, variant]
+    if subprocess.run(command, check=False).returncode:
+        sys.exit("0 passed, 1 failed")
+
+
+def default_jobs() -> int:
+    """One guest per core, as a guest mostly keeps one busy, while memory lasts."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(len(os.sched_getaffinity(0)), memory >> 32, 8))
+
+
+def main() -> int:
+    # Interrupting must not wait for the queued jobs.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    arguments = parse_arguments()
+    kernel = arguments.kernel
+    selection = Selection(tuple(filter(None, ",".join(arguments.names).split(","))))
+    cases = choose_cases(selection, kernel)
+    if arguments.list:
+        print(*(case.name for case in cases), sep="\n")
+        return 0
+
+    # Debian's kernel has no KUnit.
+    suites = selection.within("kunit") if kernel != "stock" else []
+    jobs: list[Job] = [partial(units.run_kunit, kernel, only) for only in suites]
+    jobs += [partial(guests.run_batch, batch, kernel) for batch in guests.make_batches(cases)]
+    if kernel == "test":
+        jobs += host_jobs(selection)
+    if not jobs:
+        sys.exit(f"no test for the {kernel} kernel matches {', '.join(selection.patterns)}")
+    if cases:
+        build(kernel, "plain")
+    if suites:
+        build(kernel, "kunit")
+
+    report = Report(arguments.verbose)
+    with ThreadPoolExecutor(arguments.jobs or default_jobs()) as pool:
+        list(pool.map(lambda job: job(report), jobs))
+    report.finish()
+    return 1 if report.failed or not report.passed else 0
+
+
+sys.exit(main())

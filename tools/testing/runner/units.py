@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Tests that other tools run: KUnit suites, cargo's tests, and scripts for the host."""
+
+import re
+import subprocess
+import time
+from pathlib import Path
+
+from .report import CHECKOUT, TESTING, Report
+
+KUNIT_SECONDS = 1200
+SCRIPT_SECONDS = 900
+
+KUNIT_SCRIPT = """
+set -e
+modprobe larder
+cat /sys/kernel/debug/kunit/*/results
+rmmod larder
+if [ -e /sys/kernel/debug/kmemleak ]; then
+    python3 -c 'import sys, harness.kernel as k; sys.exit(k.find_leaks() or 0)'
+fi
+"""
+
+
+def capture(*command: str | Path, timeout: int | None = None) -> tuple[bool, str]:
+    """Run a command; return whether it succeeded, and all that it printed."""
+    limit = ["timeout", "--verbose", "--foreground", str(timeout)] if timeout else []
+    result = subprocess.run(
+        [*limit, *command],
+        cwd=CHECKOUT,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    return result.returncode == 0, result.stdout
+
+
+def run_kunit(kernel: str, only: str, report: Report) -> None:
+    """only is the start of SUITE or of SUITE.CASE, or empty."""
+    command_line = f"kunit.timeout={KUNIT_SECONDS}"
+    if only:
+        command_line += f" kunit.filter_glob={only}*"
+    succeeded, output = capture(
+        *(TESTING / "vm", "--kernel", kernel, "--kunit", "--timeout", str(KUNIT_SECONDS)),
+        *("--append", command_line, "-c", KUNIT_SCRIPT),
+    )
+    suite, details, found, case_failed = "", "", False, False
+    for line in output.splitlines():
+        report.progress(line)
+        if subtest := re.match(r" {4}# Subtest: (\S+)", line):
+            suite, details, case_failed = subtest[1], "", False
+        elif result := re.match(r" {4}(not )?ok \d+ (\S+)( # SKIP)?", line):
+            # A skipped case proves nothing, so it does not count.
+            if not result[3]:
+                report.add(f"kunit.{suite}.{result[2]}", not result[1], details)
+                found, case_failed = True, case_failed or bool(result[1])
+            details = ""
+        elif line.startswith("not ok") and not case_failed:
+            report.add(f"kunit.{suite}", False, details)
+        else:
+            details += line + "\n"
+    if not (succeeded and found):
+        report.add("kunit", False, output if not succeeded else output + "no KUnit case ran")
+
+
+def crates() -> list[str]:
+    return sorted(manifest.parent.name for manifest in CHECKOUT.glob("tools/*/Cargo.toml"))
+
+
+def run_cargo(crate: str, only: str, report: Report) -> None:
+    succeeded, output = capture(
+        TESTING / "build", "cargo", crate, "test", "--no-fail-fast", *filter(None, [only])
+    )
+    for line in output.splitlines():
+        report.progress(line)
+    results = re.findall(r"^test (.+?)(?: - should panic)? \.\.\. (ok|FAILED)$", output, re.M)
+    for name, verdict in results:
+        printed = rf"^---- {re.escape(name)} stdout ----$(.*?)^(?=---- |failures:)"
+        details = re.search(printed, output, re.M | re.S)
+        report.add(f"cargo.{crate}.{name}", verdict == "ok", details[1] if details else "")
+    if not succeeded and all(verdict == "ok" for _, verdict in results):
+        report.add(f"cargo.{crate}", False, output)
+
+
+def host_scripts() -> dict[str, Path]:
+    """Each executable in a tools/*/host-tests directory is one test."""
+    files = sorted(CHECKOUT.glob("tools/*/host-tests/*"))
+    return {f"host.{file.name}": file for file in files if file.stat().st_mode & 0o100}
+
+
+def run_host_script(name: str, script: Path, report: Report) -> None:
+    started = time.monotonic()
+    succeeded, output = capture(script, timeout=SCRIPT_SECONDS)
+    report.add(name, succeeded, output, time.monotonic() - started)

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The instruments that the other tests rely on, checked without Larder."""
+
+import errno
+import os
+
+from harness import NFS_VERSIONS, MiB, drop_caches, run, test, wait_for
+
+SIZE = MiB + 1234
+
+
+@test(each=[*NFS_VERSIONS, "smb", "9p"], debug=["nfs4.2", "smb", "9p"])
+def server_counts_file_data(g, protocol):
+    share = g.share(protocol, cached=False)
+    share.put("file", SIZE)
+    assert share.verify("file") == SIZE
+    share.remount()
+    assert share.verify("file") == SIZE
+
+
+@test(each=["nfs3", "smb", "9p"])
+def mounts_use_fscache(g, protocol):
+    g.cachefiles.start()
+    share = g.share(protocol)
+    share.put("file", SIZE)
+    assert share.verify("file") >= SIZE
+    share.remount()
+    assert share.verify("file") == 0
+
+
+@test()
+def mapper_loses_and_fails_writes(g):
+    g.disk.use_mapper()
+    g.disk.mount()
+    file = g.disk.path / "file"
+    file.write_text("old")
+    os.sync()
+    g.disk.drop_writes()
+    file.write_text("new")
+    g.disk.unmount()
+    g.disk.heal()
+    g.disk.mount()
+    assert file.read_text() == "old"
+
+    drop_caches()
+    g.disk.fail()
+    assert os.strerror(errno.EIO) in run("cat", file, check=False).stderr
+    g.disk.hang()
+    g.disk.heal()
+    before = g.disk.counters()
+    assert wait_for(file.read_text, "the disk to answer") == "old"
+    assert (g.disk.counters() - before).reads > 0
+
+
+@test(alone=True)
+def power_cut_loses_only_unsynced_data(g):
+    g.disk.mount("commit=600")
+    if g.boot == 1:
+        (g.disk.path / "synced").write_text("kept")
+        os.sync()
+        (g.disk.path / "unsynced").write_text("lost")
+        g.saved["answer"] = 42
+        g.power_cut()
+    assert g.saved == {"answer": 42}
+    assert (g.disk.path / "synced").read_text() == "kept"
+    assert not (g.disk.path / "unsynced").exists()
