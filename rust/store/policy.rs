@@ -24,7 +24,7 @@ mod probation;
 mod segments;
 
 use clock::Clock;
-use history::History;
+use history::{History, Visit};
 use probation::Probation;
 use segments::Segments;
 
@@ -144,7 +144,7 @@ impl<M: Memory> Policy<M> {
         self.clock.advance(access.bytes);
         self.probation
             .miss(access.bytes, visit.gap, self.cache_size());
-        self.lane_for(visit.gap).is_some()
+        self.lane_for(&visit).is_some()
     }
 
     /// Admits `chunk` to the main lane whatever its history. Called instead of [`Self::miss`].
@@ -157,8 +157,8 @@ impl<M: Memory> Policy<M> {
     /// The chunk is judged anew, since the fills before it may have used up the idle victims.
     pub(crate) fn placement(&mut self, chunk: u64) -> Option<Lane> {
         self.carry_credit.get_or_insert(0);
-        let gap = self.history.gap(chunk, &self.clock);
-        self.lane_for(gap)
+        let visit = self.history.latest(chunk, &self.clock);
+        self.lane_for(&visit)
     }
 
     /// Starts to track an open segment. Numbers should be small and dense: they index a table.
@@ -206,7 +206,10 @@ impl<M: Memory> Policy<M> {
     /// Returns whether to copy the `bytes` that `chunk` has in `victim` to a new segment.
     pub(crate) fn carry(&mut self, victim: u32, chunk: u64, bytes: u32) -> bool {
         let last_visit = self.history.mark_evicted(chunk, &self.clock);
-        if !self.segments.worth_carrying(victim, last_visit) {
+        if !self
+            .segments
+            .worth_carrying(victim, last_visit, &self.clock)
+        {
             return false;
         }
         let cost = 2 * u64::from(bytes);
@@ -225,22 +228,29 @@ impl<M: Memory> Policy<M> {
         self.segments.remove(segment);
     }
 
-    /// The admission rule, for a chunk whose last two visits were `gap` bytes apart.
-    fn lane_for(&self, gap: Option<u64>) -> Option<Lane> {
-        if !self.limits.full || self.segments.has_dead_space() {
-            return Some(Lane::Main);
-        }
-        let idle = self
-            .segments
-            .oldest_renewal()
-            .map_or(u64::MAX, |renewed| self.clock.bytes_since(renewed));
-        // The margin of a half keeps a shuffled loop from displacing itself, yet admits any new
-        // working set by its third pass.
-        if gap.is_some_and(|gap| gap.saturating_add(gap / 2) <= idle) {
+    /// The admission rule.
+    fn lane_for(&self, visit: &Visit) -> Option<Lane> {
+        let has_room = !self.limits.full || self.segments.has_dead_space();
+        if has_room || visit.insisted || self.outranks_victim(visit) {
             Some(Lane::Main)
         } else {
             (self.probation_room() > 0).then_some(Lane::Probation)
         }
+    }
+
+    /// Whether the victim has been idle for long enough to make way for this chunk.
+    fn outranks_victim(&self, visit: &Visit) -> bool {
+        let Some(renewed) = self.segments.oldest_renewal() else {
+            return true;
+        };
+        let needed = match (visit.gap, visit.earlier_gap) {
+            // Three visits since the victim was used. No loop gets there, in whatever order.
+            (Some(gap), Some(earlier)) => gap.saturating_add(earlier),
+            // A newcomer's second visit, with a margin that a loop in order does not reach.
+            (Some(gap), None) => gap.saturating_add(gap / 2),
+            (None, _) => return false,
+        };
+        self.clock.bytes_since(renewed) >= needed
     }
 
     /// The number of sealed segments that the probation lane may hold.

@@ -26,7 +26,7 @@ const BLOCKS_PER_SLICE: u16 = BLOCKS_PER_CHUNK / u8::BITS as u16;
 
 /// The chunk has been counted as resident.
 const RESIDENT: u8 = 1 << 0;
-/// The operator asked for the chunk.
+/// See [`Visit::insisted`].
 const INSISTED: u8 = 1 << 1;
 /// See [`Visit::first_since_renewal`].
 const FIRST_SINCE_RENEWAL: u8 = 1 << 2;
@@ -34,11 +34,16 @@ const FIRST_SINCE_RENEWAL: u8 = 1 << 2;
 const KEY_BITS: u8 = !(RESIDENT | INSISTED | FIRST_SINCE_RENEWAL);
 
 /// What is known of the visit that a request belongs to.
+#[derive(Default)]
 pub(super) struct Visit {
     /// The bytes read between the start of the previous visit and the start of this one.
     pub(super) gap: Option<u64>,
+    /// The gap before that one.
+    pub(super) earlier_gap: Option<u64>,
     /// Whether the chunk had no other visit since its segment was renewed.
     pub(super) first_since_renewal: bool,
+    /// Whether the operator has asked for the chunk since it was last evicted.
+    pub(super) insisted: bool,
 }
 
 /// A number of ticks as a one-byte float, at most an eighth too low. Zero stands for unknown.
@@ -74,11 +79,13 @@ impl Key {
 }
 
 #[derive(Clone, Copy, Default)]
+#[repr(C, packed)]
 struct Entry {
     key: u32,
     /// When the latest visit began.
     stamp: u32,
     gap: Gap,
+    earlier_gap: Gap,
     /// A bit for each eighth of the chunk that the visit has read.
     slices: u8,
     /// The block after the latest request, or zero at the end of the chunk.
@@ -102,6 +109,15 @@ impl Entry {
         let before = self.has(flag);
         self.flags = (self.flags & !flag) | if on { flag } else { 0 };
         before
+    }
+
+    fn visit(&self, clock: &Clock) -> Visit {
+        Visit {
+            gap: self.gap.bytes(clock),
+            earlier_gap: self.earlier_gap.bytes(clock),
+            first_since_renewal: self.has(FIRST_SINCE_RENEWAL),
+            insisted: self.has(INSISTED),
+        }
     }
 
     /// Free entries count as older than any other.
@@ -169,8 +185,8 @@ impl<M: Memory> History<M> {
     pub(super) fn visit(&mut self, access: Access, renewed: Option<Time>, clock: &Clock) -> Visit {
         let Some(entry) = self.find_or_add(access.chunk, clock) else {
             return Visit {
-                gap: None,
                 first_since_renewal: true,
+                ..Visit::default()
             };
         };
         let first = access.first_block.min(BLOCKS_PER_CHUNK - 1);
@@ -184,6 +200,7 @@ impl<M: Memory> History<M> {
             let first_since_renewal = unvisited || renewed.is_none_or(|time| previous < time);
             entry.replace(FIRST_SINCE_RENEWAL, first_since_renewal);
             if !unvisited {
+                entry.earlier_gap = entry.gap;
                 entry.gap = Gap::new(clock.age(entry.stamp));
             }
             entry.stamp = clock.stamp();
@@ -191,13 +208,10 @@ impl<M: Memory> History<M> {
         }
         entry.slices |= slices;
         entry.next_block = end as u8;
-        Visit {
-            gap: entry.gap.bytes(clock),
-            first_since_renewal: entry.has(FIRST_SINCE_RENEWAL),
-        }
+        entry.visit(clock)
     }
 
-    /// Makes [`Self::gap`] zero for `chunk` until it is evicted.
+    /// Notes that the operator has asked for `chunk`.
     pub(super) fn insist(&mut self, chunk: u64, clock: &Clock) {
         if let Some(entry) = self.find_or_add(chunk, clock) {
             entry.replace(INSISTED, true);
@@ -205,14 +219,11 @@ impl<M: Memory> History<M> {
         }
     }
 
-    /// Returns [`Visit::gap`] for the latest visit to `chunk`.
-    pub(super) fn gap(&mut self, chunk: u64, clock: &Clock) -> Option<u64> {
-        let entry = self.find(chunk)?;
-        if entry.has(INSISTED) {
-            Some(0)
-        } else {
-            entry.gap.bytes(clock)
-        }
+    /// Returns the latest visit to `chunk`.
+    pub(super) fn latest(&mut self, chunk: u64, clock: &Clock) -> Visit {
+        self.find(chunk)
+            .map(|entry| entry.visit(clock))
+            .unwrap_or_default()
     }
 
     /// Notes that part of `chunk` is in the cache, and returns whether that is news.

@@ -9,13 +9,15 @@
 const ONE: u64 = 256;
 /// The longest that LRU is believed to keep a chunk, in cache sizes.
 const MAX_REACH: u64 = 64;
-/// Beyond a third of the cache the lane grows this many times more slowly. A scan can displace
-/// as much as the lane may hold, so a few changes of working set must not be enough.
-const SLOW_GROWTH: u64 = 16;
+/// A large lane makes the whole cache behave like LRU, so that gains and losses balance. Gains
+/// must count for more, or a shuffled loop would never leave that state.
+const SHRINK_WEIGHT: u64 = 2;
 
 /// The controller of the probation lane's size.
 pub(super) struct Probation {
     target: u64,
+    /// Hits gained over LRU while the lane was at zero. Misses use them up before it grows.
+    lead: u64,
     /// The longest gap between visits at which LRU would still hit.
     lru_reach: u64,
     /// The bytes missed since the lane last served a read or was last lacking.
@@ -26,17 +28,20 @@ impl Probation {
     pub(super) fn new() -> Self {
         Self {
             target: 0,
+            lead: 0,
             lru_reach: 0,
             missed_in_vain: 0,
         }
     }
 
-    /// Returns the bytes that the lane may hold: none once the misses have proved to be a scan.
+    /// Returns the bytes that the lane may hold.
     pub(super) fn room(&self, cache_size: u64) -> u64 {
-        if self.missed_in_vain > cache_size {
-            0
+        // Misses with no sign of reuse may be a scan, which must leave most of the cache alone.
+        let scan_share = cache_size / 3;
+        if self.missed_in_vain > scan_share {
+            self.target.min(scan_share)
         } else {
-            self.target.min(cache_size)
+            self.target
         }
     }
 
@@ -45,21 +50,22 @@ impl Probation {
         if in_lane {
             self.missed_in_vain = 0;
         } else if !lru_hits {
-            self.target = self.target.saturating_sub(bytes.into());
+            let step = take(u64::from(bytes) * SHRINK_WEIGHT, &mut self.target);
+            self.lead = self.lead.saturating_add(step).min(cache_size / 2);
         }
     }
 
     pub(super) fn miss(&mut self, bytes: u32, gap: Option<u64>, cache_size: u64) {
         if self.lru_hits(bytes, gap, cache_size) {
-            let step = if self.target < cache_size / 3 {
-                u64::from(bytes)
-            } else {
-                u64::from(bytes) / SLOW_GROWTH
-            };
+            let step = take(bytes.into(), &mut self.lead);
             self.target = self.target.saturating_add(step).min(cache_size);
             self.missed_in_vain = 0;
         } else {
             self.missed_in_vain = self.missed_in_vain.saturating_add(bytes.into());
+            // By now it is a scan, or a loop that LRU cannot hold: storing more is no use.
+            if self.missed_in_vain > cache_size {
+                self.target = 0;
+            }
         }
     }
 
@@ -80,4 +86,11 @@ impl Probation {
             .saturating_sub(stay_ratio.saturating_mul(bytes.into()) / ONE);
         stay < reach
     }
+}
+
+/// Takes as much of `amount` out of `account` as is there, and returns the rest of `amount`.
+fn take(amount: u64, account: &mut u64) -> u64 {
+    let taken = amount.min(*account);
+    *account -= taken;
+    amount - taken
 }

@@ -128,10 +128,14 @@ impl<M: Memory> Segments<M> {
         )
     }
 
-    /// Whether a chunk of `victim` whose latest visit began at `last_visit` deserves to stay.
-    pub(super) fn worth_carrying(&self, victim: u32, last_visit: Option<Time>) -> bool {
+    /// Whether a chunk of `victim` whose latest visit began at `visited` deserves to stay.
+    ///
+    /// Carrying restarts a chunk's idle time, so it must be well ahead of the victim already.
+    pub(super) fn worth_carrying(&self, victim: u32, visited: Option<Time>, clock: &Clock) -> bool {
         self.get(victim).is_some_and(|segment| {
-            segment.state == State::Victim(Queue::Sparse) || last_visit >= Some(segment.renewed)
+            let idle = clock.bytes_since(segment.renewed);
+            segment.state == State::Victim(Queue::Sparse)
+                || visited.is_some_and(|time| clock.bytes_since(time) < idle / 2)
         })
     }
 
