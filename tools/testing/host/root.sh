@@ -51,8 +51,9 @@ in_root() {
 	for path in /etc/hosts /etc/resolv.conf /etc/ssl/certs/ca-certificates.crt; do
 		mounts+=(--ro-bind-try "$path" "$path")
 	done
+	[[ " $* " == *" --chdir "* ]] || mounts+=(--chdir /src)
 	sandbox "${mounts[@]}" --dev /dev --proc /proc --tmpfs /tmp \
-		--bind "$CACHE" /cache --bind "$CHECKOUT" /src --chdir /src \
+		--bind "$CACHE" /cache --bind "$CHECKOUT" /src \
 		--setenv CARGO_HOME /cache/cargo --setenv PIP_CERT /etc/ssl/certs/ca-certificates.crt "$@"
 }
 
@@ -66,12 +67,13 @@ mirror() {
 }
 
 # Run a command that changes the root. The caller holds the lock "root".
-change_root() {
+change_root() (
+	cd / || exit
 	cp --remove-destination -L /etc/hosts /etc/resolv.conf "$ROOT/etc/"
 	sandbox --bind "$ROOT" / --dev /dev --proc /proc --perms 1777 --tmpfs /tmp \
-		--bind "$CACHE" /cache --chdir / --cap-add ALL \
+		--bind "$CACHE" /cache --cap-add ALL \
 		--setenv DEBIAN_FRONTEND noninteractive "$@"
-}
+)
 
 bootstrap_root() {
 	[[ ! -d $ROOT ]] || return 0

@@ -13,8 +13,10 @@ SCRIPT_SECONDS = 900
 
 KUNIT_SCRIPT = """
 set -e
+cd /sys/kernel/debug/kunit
+ls >/tmp/built-in
 modprobe larder
-cat /sys/kernel/debug/kunit/*/results
+ls | comm -13 /tmp/built-in - | while read -r suite; do cat "$suite/results"; done
 rmmod larder
 if [ -e /sys/kernel/debug/kmemleak ]; then
     python3 -c 'import sys, harness.kernel as k; sys.exit(k.find_leaks() or 0)'
