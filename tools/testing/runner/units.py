@@ -69,7 +69,9 @@ def run_kunit(kernel: str, only: str, report: Report) -> None:
 
 
 def crates() -> list[str]:
-    return sorted(manifest.parent.name for manifest in CHECKOUT.glob("tools/*/Cargo.toml"))
+    """Fuzz targets have no tests, and need a nightly compiler."""
+    manifests = sorted(CHECKOUT.glob("tools/*/Cargo.toml"))
+    return [file.parent.name for file in manifests if "cargo-fuzz" not in file.read_text()]
 
 
 def run_cargo(crate: str, only: str, report: Report) -> None:
