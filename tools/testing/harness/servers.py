@@ -4,6 +4,7 @@
 import os
 import re
 import subprocess
+import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -48,8 +49,16 @@ class NfsServer(Server):
         run("rpcbind", "-w")
         run("exportfs", "-o", "rw,no_root_squash,no_subtree_check,insecure,fsid=0", f"*:{self.dir}")
         run("rpc.mountd")
+        self._track_clients()
         run("rpc.nfsd", "-V", "3", "-V", "4.0", "-V", "4.1", "-V", "4.2", threads)
-        (NFSD / "v4_end_grace").write_text("Y")
+
+    @staticmethod
+    def _track_clients() -> None:
+        """Told by nfsdcld that it has never had a client, nfsd skips its grace period."""
+        pipes = Path("/run/rpc_pipefs")
+        if not is_mounted(pipes):
+            mount("rpc_pipefs", "sunrpc", pipes)
+        run("nfsdcld", "--pipefsdir", pipes, "--storagedir", tempfile.mkdtemp(dir="/run"))
 
     def sent_bytes(self) -> int:
         return int(Path("/proc/net/rpc/nfsd").read_text().partition("\nio ")[2].split()[0])
