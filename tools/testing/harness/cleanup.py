@@ -10,20 +10,23 @@ from .servers import NfsServer, SmbServer
 from .system import empty_directory, mounts, run, unmount, wait_for
 
 NETWORK_FILESYSTEMS = {"nfs", "nfs4", "cifs", "smb3", "9p"}
+# Unmounting waits for these.
+SERVER_DAEMONS = {b"ksmbd.mountd", b"nfsdcld", b"rpc.mountd", b"rpcbind"}
 TRACING = Path("/sys/kernel/tracing")
 SCRATCH = (Path("/tmp"), Path("/mnt"))
 PF_KTHREAD = 0x200000
 
 
-def user_processes() -> set[int]:
-    """Processes that are neither kernel threads nor wholly dead."""
-    found = set()
+def user_processes() -> dict[int, bytes]:
+    """The ids and names of processes that are neither kernel threads nor wholly dead."""
+    found = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            fields = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()
+            head, _, tail = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")
+            fields = tail.split()
             state, flags, threads = fields[0], int(fields[6]), int(fields[17])
             if not flags & PF_KTHREAD and (state != b"Z" or threads > 1):
-                found.add(int(name))
+                found[int(name)] = head.partition(b"(")[2]
     return found
 
 
@@ -35,13 +38,14 @@ class Baseline:
         self._mounts = set(mounts())
 
     def restore(self) -> None:
-        wait_for(self._kill_processes, "the test's processes to die")
+        wait_for(lambda: self._kill(spare=SERVER_DAEMONS), "the test's processes to die")
         self._unmount(NETWORK_FILESYSTEMS)
         for module in ("larder", "cachefiles"):
             if Path("/sys/module", module, "initstate").exists():
                 run("rmmod", module)
         NfsServer.stop()
         SmbServer.stop()
+        wait_for(lambda: self._kill(spare=set()), "the servers' daemons to die")
         self._remove_networks()
         self._unmount({mount.fstype for mount in mounts()})
         self._remove_block_devices()
@@ -49,8 +53,9 @@ class Baseline:
         for directory in SCRATCH:
             empty_directory(directory)
 
-    def _kill_processes(self) -> bool:
-        left = user_processes() - self._processes
+    def _kill(self, spare: set[bytes]) -> bool:
+        processes = user_processes().items()
+        left = [pid for pid, name in processes if pid not in self._processes and name not in spare]
         for process in left:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process, signal.SIGKILL)

@@ -80,7 +80,7 @@ def mount(fstype: str, source: object, path: Path, options: str = "") -> None:
 
 def unmount(path: Path | str) -> None:
     """Unmount, allowing the kernel a while to let go of files that were in use."""
-    # The NFS helper would call mountd, which may be gone.
+    # The NFS helper would call mountd, which a test may have stopped.
     command = ("umount", "--internal-only", "--no-canonicalize", path)
 
     def attempt() -> bool:
