@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Verifying a stopped cache, with the module's own format code.
+
+#[allow(dead_code, reason = "the module uses the rest")]
+#[path = "../../../rust/store/format.rs"]
+#[rustfmt::skip]
+mod format;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use crate::output::{byte_progress, counted, printable, Exit, Report};
+use crate::units::human_bytes;
+use anyhow::{bail, ensure, Context, Result};
+use format::{FileName, ObjectRecord, Secret, Superblock, VolumeRecord};
+use rustix::fs::{FlockOperation, Mode, OFlags};
+use rustix::io::Errno;
+use segment::{Coverage, Segment};
+use serde::Serialize;
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::{cmp, fmt};
+use xxhash_rust::xxh64::xxh64;
+
+#[derive(Default, Serialize)]
+pub struct Findings {
+    volumes: u64,
+    objects: u64,
+    pinned_objects: u64,
+    segments: u64,
+    spare_segments: u64,
+    cached_bytes: u64,
+    damage: Vec<Damage>,
+}
+
+#[derive(Serialize)]
+struct Damage {
+    file: String,
+    problem: String,
+}
+
+impl Findings {
+    fn damaged(&mut self, file: FileName, problem: impl ToString) {
+        let (file, problem) = (file.to_string(), problem.to_string());
+        self.damage.push(Damage { file, problem });
+    }
+
+    /// Notes a number of damaged places as one finding.
+    fn damaged_places(&mut self, file: FileName, places: &Places, noun: &str) {
+        if let Some(first) = places.first {
+            let count = counted(places.count, noun);
+            self.damaged(file, format!("{count}, the first at byte {first}"));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Places {
+    count: u64,
+    first: Option<u64>,
+}
+
+impl Places {
+    fn add(&mut self, position: u64) {
+        self.count += 1;
+        self.first.get_or_insert(position);
+    }
+}
+
+/// What a summary entry has to agree with.
+struct Object {
+    id: u64,
+    size: u64,
+}
+
+/// The live objects by slot.
+type Objects = HashMap<u32, Object>;
+
+/// The cache's directory, locked so that the module cannot start in it.
+struct Directory {
+    path: PathBuf,
+    handle: File,
+}
+
+impl Directory {
+    fn lock(dir: &Path) -> Result<Self> {
+        let inner = dir.join(format::DIRECTORY);
+        let given_inner = !inner.exists() && dir.join(FileName::Superblock.to_string()).exists();
+        let path = if given_inner { dir.to_owned() } else { inner };
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let handle = match rustix::fs::open(&path, flags, Mode::empty()) {
+            Err(Errno::NOENT) => bail!("there is no Larder cache here"),
+            Err(Errno::ACCESS) => bail!("permission denied: only root can read the cache"),
+            Err(Errno::NOTDIR) => bail!("{} is not a directory", printable(&path)),
+            result => File::from(result?),
+        };
+        match rustix::fs::flock(&handle, FlockOperation::NonBlockingLockShared) {
+            Err(Errno::WOULDBLOCK) => bail!("the cache is running; run `larderctl stop` first"),
+            result => result.context("cannot lock the cache")?,
+        }
+        Ok(Self { path, handle })
+    }
+
+    fn open(&self, name: FileName) -> io::Result<File> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::openat(
+            &self.handle,
+            name.to_string(),
+            flags,
+            Mode::empty(),
+        )?);
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        Ok(file)
+    }
+
+    fn segment_names(&self) -> io::Result<Vec<FileName>> {
+        let mut numbers = Vec::new();
+        for entry in self.path.read_dir()? {
+            if let Some(FileName::Segment(number)) =
+                FileName::parse(entry?.file_name().as_encoded_bytes())
+            {
+                numbers.push(number);
+            }
+        }
+        numbers.sort_unstable();
+        Ok(numbers.into_iter().map(FileName::Segment).collect())
+    }
+}
+
+pub fn check(dir: &Path) -> Result<Findings> {
+    let checked = Directory::lock(dir).and_then(|directory| check_locked(&directory));
+    checked.with_context(|| printable(dir))
+}
+
+fn check_locked(directory: &Directory) -> Result<Findings> {
+    let mut findings = Findings::default();
+    let superblock = match read_superblock(directory) {
+        Ok(superblock) => superblock,
+        Err(error) => {
+            findings.damaged(
+                FileName::Superblock,
+                format!("{error}; the cache will start empty"),
+            );
+            return Ok(findings);
+        }
+    };
+    ensure!(
+        superblock.is_supported(),
+        "the cache has format version {} with features {:#x}, which needs a newer larderctl",
+        superblock.version,
+        superblock.incompatible_features
+    );
+    let objects = check_records(directory, superblock.secret, &mut findings);
+    check_segments(directory, superblock.secret, &objects, &mut findings)?;
+    findings.damage.sort_by(|a, b| a.file.cmp(&b.file));
+    Ok(findings)
+}
+
+fn read_superblock(directory: &Directory) -> Result<Superblock> {
+    let mut bytes = Vec::new();
+    directory
+        .open(FileName::Superblock)?
+        .take(Superblock::SIZE as u64)
+        .read_to_end(&mut bytes)?;
+    Superblock::parse(&bytes).context("damaged")
+}
+
+fn check_records(directory: &Directory, secret: Secret, findings: &mut Findings) -> Objects {
+    let mut volumes = HashSet::new();
+    check_slots(
+        directory,
+        FileName::Volumes,
+        VolumeRecord::SIZE,
+        findings,
+        |bytes, slot| {
+            volumes.insert(VolumeRecord::parse(bytes, secret, slot)?.id);
+            Some(())
+        },
+    );
+    let (mut objects, mut pinned) = (Objects::new(), 0);
+    check_slots(
+        directory,
+        FileName::Objects,
+        ObjectRecord::SIZE,
+        findings,
+        |bytes, slot| {
+            let record = ObjectRecord::parse(bytes, secret, slot)?;
+            if volumes.contains(&record.volume) {
+                objects.insert(
+                    slot,
+                    Object {
+                        id: record.id,
+                        size: record.size,
+                    },
+                );
+                pinned += u64::from(record.pinned);
+            }
+            Some(())
+        },
+    );
+    findings.volumes = volumes.len() as u64;
+    findings.objects = objects.len() as u64;
+    findings.pinned_objects = pinned;
+    objects
+}
+
+/// Gives every slot that is not all zeros to `parse`, and notes those that it refuses.
+fn check_slots(
+    directory: &Directory,
+    name: FileName,
+    slot_size: usize,
+    findings: &mut Findings,
+    mut parse: impl FnMut(&[u8], u32) -> Option<()>,
+) {
+    let mut bad = Places::default();
+    let scanned = directory.open(name).and_then(|file| {
+        let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
+        for slot in 0..=u32::MAX {
+            bytes.clear();
+            if reader
+                .by_ref()
+                .take(slot_size as u64)
+                .read_to_end(&mut bytes)?
+                == 0
+            {
+                break;
+            }
+            if bytes.len() < slot_size || (!is_zero(&bytes) && parse(&bytes, slot).is_none()) {
+                bad.add(u64::from(slot) * slot_size as u64);
+            }
+        }
+        Ok(())
+    });
+    findings.damaged_places(name, &bad, "damaged record");
+    if let Err(error) = scanned {
+        findings.damaged(name, error);
+    }
+}
+
+fn is_zero(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0)
+}
+
+fn check_segments(
+    directory: &Directory,
+    secret: Secret,
+    objects: &Objects,
+    findings: &mut Findings,
+) -> Result<()> {
+    let open = |name| Segment::open(directory.open(name)?, name, secret);
+    let mut in_use = Vec::new();
+    for name in directory.segment_names()? {
+        match open(name) {
+            Ok(Some(segment)) => in_use.push((segment.sequence, name, u64::from(segment.size()))),
+            Ok(None) => findings.spare_segments += 1,
+            Err(error) => findings.damaged(name, error),
+        }
+    }
+    findings.segments = in_use.len() as u64;
+    // Newest first, so that data which was stored again is known to be dead where it was before.
+    in_use.sort_by_key(|&(sequence, ..)| cmp::Reverse(sequence));
+    let progress = byte_progress("Checking", in_use.iter().map(|&(.., size)| size).sum());
+    let mut coverage = Coverage::default();
+    for (_, name, size) in in_use {
+        let verify = |segment: Segment| segment.verify(objects, &mut coverage, findings);
+        if let Err(error) = open(name).and_then(|segment| segment.map_or(Ok(()), verify)) {
+            findings.damaged(name, error);
+        }
+        progress.inc(size);
+    }
+    Ok(())
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Damage { file, problem } in &self.damage {
+            writeln!(f, "{file}: {problem}")?;
+        }
+        writeln!(
+            f,
+            "Checked {} of {} ({} pinned) in {} and {}.",
+            human_bytes(self.cached_bytes),
+            counted(self.objects, "file"),
+            self.pinned_objects,
+            counted(self.volumes, "volume"),
+            counted(self.segments, "segment")
+        )?;
+        if self.damage.is_empty() {
+            writeln!(f, "No damage was found.")
+        } else {
+            writeln!(
+                f,
+                "The cache is damaged, but safe to start: it fetches damaged data again."
+            )
+        }
+    }
+}
+
+impl Report for Findings {
+    fn exit(&self) -> Exit {
+        if self.damage.is_empty() {
+            Exit::Success
+        } else {
+            Exit::Unwell
+        }
+    }
+}

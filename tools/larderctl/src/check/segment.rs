@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Verifying one segment: its summary, and the data that is still live.
+
+use super::format::{
+    FileName, Geometry, Secret, SummaryEntry, SummaryPage, BLOCK, CHECKSUM, CHUNK_BLOCKS,
+};
+use super::{is_zero, Findings, Objects, Places};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+type Block = [u8; BLOCK as usize];
+
+/// The blocks of each chunk of each object for which newer data has been seen.
+#[derive(Default)]
+pub struct Coverage(HashMap<(u32, u32), [u8; CHUNK_BLOCKS as usize / 8]>);
+
+impl Coverage {
+    /// Covers the entry's blocks, and returns those that were not yet, counted from its start.
+    fn claim(&mut self, entry: SummaryEntry) -> impl Iterator<Item = u32> + '_ {
+        let bits = self.0.entry((entry.slot, entry.chunk)).or_default();
+        let claim = move |&index: &u16| {
+            let block = usize::from(entry.first_block + index);
+            let (byte, bit) = (&mut bits[block / 8], 1 << (block % 8));
+            std::mem::replace(byte, *byte | bit) & bit == 0
+        };
+        (0..entry.blocks).filter(claim).map(u32::from)
+    }
+}
+
+pub struct Segment {
+    file: File,
+    name: FileName,
+    secret: Secret,
+    geometry: Geometry,
+    pub sequence: u64,
+}
+
+impl Segment {
+    /// Returns `None` for a spare, which has no summary.
+    pub fn open(file: File, name: FileName, secret: Secret) -> io::Result<Option<Self>> {
+        let len = file.metadata()?.len();
+        let geometry = Geometry::of_file(len)
+            .ok_or_else(|| io::Error::other(format!("{len} bytes is not the size of a segment")))?;
+        let mut segment = Self {
+            file,
+            name,
+            secret,
+            geometry,
+            sequence: 0,
+        };
+        let first = segment.read_page(0)?.filter(|bytes| !is_zero(bytes));
+        let Some(bytes) = first else {
+            return Ok(None);
+        };
+        let page = SummaryPage::parse(&bytes, secret, geometry, 0);
+        segment.sequence = page
+            .ok_or_else(|| io::Error::other("summary page 0 is damaged"))?
+            .sequence;
+        Ok(Some(segment))
+    }
+
+    pub fn size(&self) -> u32 {
+        self.geometry.size()
+    }
+
+    pub(super) fn verify(
+        self,
+        objects: &Objects,
+        coverage: &mut Coverage,
+        findings: &mut Findings,
+    ) -> io::Result<()> {
+        let mut live = vec![false; (self.size() / BLOCK) as usize];
+        let mut impossible = Places::default();
+        for entry in self.read_summary(findings)?.into_iter().rev() {
+            let Some(object) = objects
+                .get(&entry.slot)
+                .filter(|object| object.id == entry.object)
+            else {
+                continue;
+            };
+            let Some(len) = entry.length(object.size, self.geometry) else {
+                impossible.add(entry.position.into());
+                continue;
+            };
+            for index in coverage.claim(entry) {
+                let start = entry.position + index * BLOCK;
+                let end = (start + BLOCK).min(entry.position + len);
+                live[(start / BLOCK) as usize..end.div_ceil(BLOCK) as usize].fill(true);
+                findings.cached_bytes += u64::from(end - start);
+            }
+        }
+        findings.damaged_places(self.name, &impossible, "impossible extent");
+        findings.damaged_places(self.name, &self.verify_data(&live)?, "damaged data block");
+        Ok(())
+    }
+
+    fn read_page(&self, page: u32) -> io::Result<Option<Block>> {
+        let Some(position) = self.geometry.summary_position(page) else {
+            return Ok(None);
+        };
+        let mut bytes = [0; BLOCK as usize];
+        self.file.read_exact_at(&mut bytes, position.into())?;
+        Ok(Some(bytes))
+    }
+
+    fn read_entries(&self, page: u32) -> io::Result<Option<Vec<SummaryEntry>>> {
+        Ok(self.read_page(page)?.and_then(|bytes| {
+            let page = SummaryPage::parse(&bytes, self.secret, self.geometry, page)?;
+            (page.sequence == self.sequence).then(|| page.entries().collect())
+        }))
+    }
+
+    fn read_summary(&self, findings: &mut Findings) -> io::Result<Vec<SummaryEntry>> {
+        let (mut entries, mut page) = (Vec::new(), 0);
+        while let Some(more) = self.read_entries(page)? {
+            entries.extend(more);
+            page += 1;
+        }
+        // Whatever follows the summary is arbitrary, so only a later page betrays a damaged one.
+        if self.read_entries(page + 1)?.is_some() {
+            findings.damaged(self.name, format!("summary page {page} is damaged"));
+        }
+        Ok(entries)
+    }
+
+    fn verify_data(&self, live: &[bool]) -> io::Result<Places> {
+        const BLOCKS_PER_READ: usize = 256;
+        let seed = self.secret.data_seed(self.sequence);
+        let mut table = vec![0; self.geometry.data_start() as usize];
+        self.file.read_exact_at(&mut table, 0)?;
+        let mut data = vec![0; BLOCKS_PER_READ * BLOCK as usize];
+        let (mut bad, mut start) = (Places::default(), 0);
+        let runs = live
+            .chunk_by(PartialEq::eq)
+            .flat_map(|run| run.chunks(BLOCKS_PER_READ));
+        for run in runs {
+            let data = &mut data[..run.len() * BLOCK as usize];
+            if run[0] {
+                self.file.read_exact_at(data, start.into())?;
+                let positions = (start..).step_by(BLOCK as usize);
+                for (block, position) in data.chunks(BLOCK as usize).zip(positions) {
+                    let stored =
+                        &table[Geometry::checksum_position(position) as usize..][..CHECKSUM];
+                    if stored != seed.checksum(position, block) {
+                        bad.add(position.into());
+                    }
+                }
+            }
+            start += data.len() as u32;
+        }
+        Ok(bad)
+    }
+}

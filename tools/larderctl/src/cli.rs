@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line, from which the help, the manual pages and the completions are made.
+
+use crate::config::Overrides;
+use crate::output::printable;
+use crate::units::{parse_cache_size, parse_interval, parse_memory};
+use anyhow::{Context, Result};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+use clap_mangen::roff::{roman, Roff};
+use std::fs;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// Run and inspect Larder, the disk cache for network filesystems
+///
+/// Larder keeps file data of NFS, SMB and 9p mounts on a local disk. Anyone may ask for reports;
+/// changing the cache needs root.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  larderctl start --dir /var/cache/larder --size 20G
+  mount -o fsc server:/data /mnt/data
+  larderctl warm /mnt/data/models
+  larderctl status
+
+Exit status:
+  0  success
+  1  the command failed, wholly or for some files
+  2  the command line is wrong
+  3  the cache is not running
+  4  the cache is unwell: its disk fails (status), or it is damaged (check)"
+)]
+pub struct Cli {
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start the cache
+    ///
+    /// Settings come from /etc/larder.conf, else /etc/cachefilesd.conf, and options override them.
+    /// The module is loaded if needed. Existing mounts are taken over, under the tag that they
+    /// hold. If the cache already runs in that directory, it gets the new limits.
+    #[command(after_help = "\
+Examples:
+  larderctl start
+  larderctl start --dir /var/cache/larder --size 20G
+  larderctl start --config /etc/larder-scratch.conf --memory 1G")]
+    Start {
+        /// Read this file instead of the one in /etc
+        #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+        config: Option<PathBuf>,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Stop the cache, keeping its data
+    ///
+    /// Mounts carry on from their servers. Stopping a stopped cache succeeds.
+    #[command(after_help = "\
+Examples:
+  larderctl stop && umount /var/cache/larder")]
+    Stop,
+    /// Change the size of the running cache
+    ///
+    /// Returns once the cache is within the new size, which holds until the next start.
+    #[command(after_help = "\
+Examples:
+  larderctl resize 50G
+  larderctl resize --memory 512M")]
+    Resize {
+        /// Cap on disk use, such as 20G; 0 for none
+        #[arg(value_parser = parse_cache_size, required_unless_present = "memory")]
+        size: Option<u64>,
+        /// Cap on memory use; 0 for a sixteenth of the machine's
+        #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+        memory: Option<u64>,
+    },
+    /// Show the state, the space, and each network mount with its hit rate
+    ///
+    /// For a mount that is not cached, it says why and what to do.
+    #[command(after_help = "\
+Examples:
+  larderctl status
+  larderctl status --json | jq '.mounts[] | select(.cached | not)'")]
+    Status,
+    /// Show the status live, with throughput and latency
+    #[command(after_help = "\
+Examples:
+  larderctl top
+  larderctl top --interval 10 --count 6 --json")]
+    Top {
+        /// Time between updates
+        #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = parse_interval)]
+        interval: Duration,
+        /// Stop after this many updates
+        #[arg(short = 'n', long)]
+        count: Option<NonZeroU64>,
+    },
+    /// Print the counters in Prometheus text format
+    ///
+    /// A stopped cache is not an error here: larder_up is 0.
+    #[command(after_help = "\
+Examples:
+  larderctl metrics
+  larderctl metrics --output /var/lib/prometheus/node-exporter/larder.prom")]
+    Metrics {
+        /// Replace this file atomically instead of printing
+        #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+        output: Option<PathBuf>,
+    },
+    /// Fetch files into the cache
+    ///
+    /// Files are admitted even if the cache is full, at the pace of its disk. The command succeeds
+    /// only if all of their data is then on that disk.
+    #[command(after_help = "\
+Examples:
+  larderctl warm /mnt/data/models
+  larderctl warm --jobs 32 /mnt/home/*/src")]
+    Warm(Targets),
+    /// Fetch files into the cache and exempt them from eviction
+    ///
+    /// Pins last across restarts. If the files do not all fit, nothing is pinned.
+    #[command(after_help = "\
+Examples:
+  larderctl pin /mnt/tools/compiler")]
+    Pin(Targets),
+    /// Let pinned files be evicted again
+    #[command(after_help = "\
+Examples:
+  larderctl unpin /mnt/tools/compiler")]
+    Unpin(Targets),
+    /// Drop files or whole volumes from the cache, pinned or not
+    #[command(after_help = "\
+Examples:
+  larderctl evict /mnt/data/old-run
+  larderctl evict --volume /mnt/data
+  larderctl evict --volume 3201945")]
+    Evict {
+        /// Drop whole volumes, each given by a path on its mount, its id or its key
+        #[arg(long)]
+        volume: bool,
+        #[command(flatten)]
+        targets: Targets,
+    },
+    /// Show how much of each file is cached
+    #[command(after_help = "\
+Examples:
+  larderctl resident /mnt/data/models
+  larderctl resident --summary /mnt/home/*")]
+    Resident {
+        /// Print a line for each PATH instead of each file
+        #[arg(short, long)]
+        summary: bool,
+        #[command(flatten)]
+        targets: Targets,
+    },
+    /// Verify the records and data of a stopped cache
+    ///
+    /// Nothing is written, and no repair is needed: the cache fetches damaged data again.
+    #[command(after_help = "\
+Examples:
+  larderctl stop && larderctl check /var/cache/larder")]
+    Check {
+        /// The cache's directory, as given to start
+        #[arg(value_hint = ValueHint::DirPath)]
+        dir: PathBuf,
+    },
+    /// Print the settings that a config file gives, defaults included
+    ///
+    /// The syntax is that of cachefilesd.conf, plus size and memory. Neither the module nor the
+    /// cache's directory is needed.
+    #[command(after_help = "\
+Examples:
+  larderctl config /etc/cachefilesd.conf
+
+Sample file:
+  dir /var/cache/larder
+  size 20G
+  brun 10%    # a comment")]
+    Config {
+        /// The file; by default the one that start would read
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: Option<PathBuf>,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "\
+Examples:
+  larderctl completions bash >/etc/bash_completion.d/larderctl")]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+    /// Write the manual pages
+    #[command(after_help = "\
+Examples:
+  larderctl manpages /usr/local/share/man/man8")]
+    Manpages {
+        /// Where to put them
+        #[arg(value_hint = ValueHint::DirPath)]
+        dir: PathBuf,
+    },
+}
+
+/// The files that a command acts on.
+#[derive(Args)]
+pub struct Targets {
+    /// Files, or directories to recurse into
+    #[arg(required = true, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub paths: Vec<PathBuf>,
+    /// How many files to work on at once
+    #[arg(short, long, default_value = "8")]
+    pub jobs: NonZeroUsize,
+}
+
+pub fn completions(shell: Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "larderctl", &mut script);
+    script
+}
+
+/// Writes `larderctl.8`, and a page for each subcommand.
+pub fn write_manpages(dir: &Path) -> Result<()> {
+    let mut root = Cli::command().disable_help_subcommand(true);
+    root.build();
+    fs::create_dir_all(dir).with_context(|| printable(dir))?;
+    for command in root.get_subcommands().chain([&root]) {
+        let manual = clap_mangen::Man::new(command.clone().after_help(None::<&str>))
+            .section("8")
+            .source(concat!("Larder ", env!("CARGO_PKG_VERSION")))
+            .manual("System Administration");
+        let mut page = Vec::new();
+        manual.render(&mut page)?;
+        let after_help = command.get_after_help().map(ToString::to_string);
+        verbatim_sections(&after_help.unwrap_or_default()).to_writer(&mut page)?;
+        let path = dir.join(manual.get_filename());
+        fs::write(&path, page).with_context(|| printable(&path))?;
+    }
+    Ok(())
+}
+
+/// Turns each paragraph under a `Heading:` into a section whose lines are not reflowed.
+fn verbatim_sections(help: &str) -> Roff {
+    let mut roff = Roff::new();
+    for (heading, body) in help.split("\n\n").filter_map(|text| text.split_once(":\n")) {
+        roff.control("SH", [heading.to_uppercase().as_str()]);
+        roff.control("nf", []);
+        for line in body.lines() {
+            roff.text([roman(line.trim_start())]);
+        }
+        roff.control("fi", []);
+    }
+    roff
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let root = Cli::command();
+        for command in root.get_subcommands().chain([&root]) {
+            let help = command.get_after_help().unwrap().to_string();
+            let examples: Vec<_> = help
+                .split(['\n', '|', '&', '>'])
+                .filter(|example| example.trim().starts_with("larderctl "))
+                .collect();
+            assert!(!examples.is_empty(), "{}", command.get_name());
+            for example in examples {
+                assert!(
+                    Cli::try_parse_from(example.split_whitespace()).is_ok(),
+                    "{example}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files in `/proc/fs/larder`, described in `Documentation/monitoring.rst`.
+
+use super::{leading_fields, read_text_if_present, NotRunning};
+use crate::units::ratio;
+use anyhow::{ensure, Context, Result};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashMap};
+
+fn read<T>(name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
+    let path = format!("/proc/fs/larder/{name}");
+    parse(&read_text_if_present(&path)?)
+        .with_context(|| format!("cannot understand {path}; is larderctl as new as the module?"))
+}
+
+/// The share of the bytes read that came from the cache.
+pub fn hit_rate(hit_bytes: u64, miss_bytes: u64) -> Option<f64> {
+    ratio(hit_bytes, hit_bytes.saturating_add(miss_bytes))
+}
+
+#[derive(Serialize)]
+pub struct Stats {
+    /// As the module reports it, or `unloaded`.
+    pub state: String,
+    #[serde(rename = "stats")]
+    pub values: BTreeMap<String, u64>,
+}
+
+impl Stats {
+    pub fn read() -> Result<Self> {
+        read("stats", Self::parse)
+    }
+
+    pub fn of_running_cache() -> Result<Self> {
+        let stats = Self::read()?;
+        ensure!(stats.is_started(), NotRunning);
+        Ok(stats)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (mut state, mut values) = ("unloaded", BTreeMap::new());
+        for line in text.lines() {
+            match line.split_once(' ')? {
+                ("state", value) => state = value,
+                (name, value) => _ = values.insert(name.to_owned(), value.parse().ok()?),
+            }
+        }
+        let state = state.to_owned();
+        Some(Self { state, values })
+    }
+
+    pub fn is_started(&self) -> bool {
+        !matches!(self.state.as_str(), "unloaded" | "stopped")
+    }
+
+    pub fn get(&self, name: &str) -> u64 {
+        self.values.get(name).copied().unwrap_or(0)
+    }
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Volume {
+    /// A string in JSON, where large integers lose digits.
+    pub id: String,
+    pub mounted: bool,
+    pub dev: Option<String>,
+    pub objects: u64,
+    pub cached_bytes: u64,
+    pub hit_bytes: u64,
+    pub hit_requests: u64,
+    pub miss_bytes: u64,
+    pub miss_requests: u64,
+    /// With the module's escapes.
+    pub key: String,
+}
+
+impl Volume {
+    pub fn read_all() -> Result<Vec<Self>> {
+        read("volumes", Self::parse_all)
+    }
+
+    pub fn parse_all(text: &str) -> Option<Vec<Self>> {
+        let mut lines = text.lines();
+        let header = lines.next().unwrap_or_default();
+        let parse = |line: &str| {
+            let fields: HashMap<_, _> = header.split(' ').zip(line.split(' ')).collect();
+            let number = |name| fields.get(name)?.parse().ok();
+            Some(Self {
+                id: fields.get("id")?.to_string(),
+                mounted: *fields.get("mounted")? == "yes",
+                dev: Some(fields.get("dev")?.to_string()).filter(|dev| dev != "-"),
+                objects: number("objects")?,
+                cached_bytes: number("cached_bytes")?,
+                hit_bytes: number("hit_bytes")?,
+                hit_requests: number("hit_requests")?,
+                miss_bytes: number("miss_bytes")?,
+                miss_requests: number("miss_requests")?,
+                key: fields.get("key")?.to_string(),
+            })
+        };
+        lines.map(parse).collect()
+    }
+
+    /// Whether this is the volume that fscache lists under `key`.
+    pub fn has_key(&self, key: &str) -> bool {
+        let escape = |byte: u8| match byte {
+            b'!'..=b'~' if byte != b'\\' => char::from(byte).to_string(),
+            _ => format!("\\x{byte:02x}"),
+        };
+        self.key == key.bytes().map(escape).collect::<String>()
+    }
+}
+
+/// How long one kind of operation has taken.
+#[derive(Clone, Default)]
+pub struct Latency {
+    pub operation: String,
+    pub total_ns: u64,
+    /// The number of operations, by the bound in nanoseconds that they stayed below.
+    pub histogram: BTreeMap<u64, u64>,
+}
+
+impl Latency {
+    pub fn read_all() -> Result<Vec<Self>> {
+        read("latency", Self::parse_all)
+    }
+
+    pub fn parse_all(text: &str) -> Option<Vec<Self>> {
+        let mut all: Vec<Self> = Vec::new();
+        for line in text.lines() {
+            let ([operation], rest) = leading_fields(line)?;
+            if let Some(buckets) = rest.strip_prefix("histogram") {
+                for bucket in buckets.split_whitespace() {
+                    let (bound, count) = bucket.split_once(':')?;
+                    all.last_mut()?
+                        .histogram
+                        .insert(bound.parse().ok()?, count.parse().ok()?);
+                }
+            } else {
+                let total = rest
+                    .split(' ')
+                    .skip_while(|&word| word != "total_ns")
+                    .nth(1)?;
+                all.push(Self {
+                    operation: operation.to_owned(),
+                    total_ns: total.parse().ok()?,
+                    histogram: BTreeMap::new(),
+                });
+            }
+        }
+        Some(all)
+    }
+
+    pub fn count(&self) -> u64 {
+        self.histogram.values().sum()
+    }
+}

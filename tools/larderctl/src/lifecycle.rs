@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Starting, stopping and resizing the cache.
+
+use crate::config::{self, Overrides, Settings};
+use crate::kernel::counters::Stats;
+use crate::kernel::fscache::ChosenCache;
+use crate::kernel::parameters;
+use crate::output::{counted, notice, printable, Report};
+use crate::units::human_bytes;
+use anyhow::{ensure, Context, Result};
+use serde::Serialize;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fmt, fs, thread};
+use walkdir::WalkDir;
+
+#[derive(Serialize)]
+pub struct Started {
+    already_running: bool,
+    settings: Settings,
+    objects: u64,
+    cached_bytes: u64,
+    disk_limit: u64,
+    cachefiles_data: Option<OldData>,
+}
+
+pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
+    let mut settings = config::load(config, overrides)?;
+    let dir = fs::canonicalize(&settings.dir)
+        .with_context(|| format!("cannot use {} for the cache", settings.dir))?;
+    parameters::load_module()?;
+    let already_running = Stats::read()?.is_started();
+    if already_running {
+        adopt_fixed_settings(&mut settings, &dir)?;
+    } else {
+        adopt_tag_of_mounts(&mut settings)?;
+        parameters::write("tag", &settings.tag)?;
+        parameters::write("secctx", settings.secctx.as_deref().unwrap_or_default())?;
+    }
+    write_limits(&settings)?;
+    if !already_running {
+        parameters::write("dir", &settings.dir).context("cannot start the cache")?;
+    }
+    let stats = Stats::of_running_cache()?;
+    Ok(Started {
+        already_running,
+        settings,
+        objects: stats.get("objects"),
+        cached_bytes: stats.get("cached_bytes"),
+        disk_limit: stats.get("disk_limit"),
+        cachefiles_data: OldData::measure(&dir),
+    })
+}
+
+/// Takes from the running cache what cannot change while it runs.
+fn adopt_fixed_settings(settings: &mut Settings, dir: &Path) -> Result<()> {
+    let running_in = parameters::read("dir")?;
+    ensure!(
+        fs::canonicalize(&running_in).is_ok_and(|running_in| running_in == dir),
+        "the cache is already running in {}; run `larderctl stop` first",
+        printable(&running_in)
+    );
+    ensure!(
+        parameters::read("secctx")? == settings.secctx.as_deref().unwrap_or_default(),
+        "the cache is already running with another secctx; run `larderctl stop` first"
+    );
+    let tag = parameters::read("tag")?;
+    if tag != settings.tag {
+        notice(format_args!(
+            "keeping the tag {}, as the cache is running",
+            printable(&tag)
+        ));
+        settings.tag = tag;
+    }
+    Ok(())
+}
+
+/// Under any other tag than the one that mounts hold, the cache would never be used.
+fn adopt_tag_of_mounts(settings: &mut Settings) -> Result<()> {
+    let ChosenCache {
+        tag: Some(tag),
+        has_backend,
+    } = ChosenCache::read()?
+    else {
+        return Ok(());
+    };
+    ensure!(
+        !has_backend,
+        "cachefilesd, or another backend, still holds the cache (tag {}). Stop it with \
+         `systemctl disable --now cachefilesd`, then start again; mounts can stay",
+        printable(&tag)
+    );
+    if tag != settings.tag {
+        notice(format_args!(
+            "using the tag {} instead of {}, because existing mounts hold it",
+            printable(&tag),
+            settings.tag
+        ));
+        settings.tag = tag;
+    }
+    Ok(())
+}
+
+fn write_limits(settings: &Settings) -> Result<()> {
+    parameters::write("size", settings.size)?;
+    parameters::write("memory", settings.memory)?;
+    parameters::write("nocull", if settings.nocull { "Y" } else { "N" })?;
+    // A running cache wants stop < cull < run after every write. That holds if limits are lowered
+    // from the bottom, and then raised from the top.
+    for limits in settings.limits() {
+        for &(name, percent) in limits.iter().rev() {
+            if u64::from(percent) < parameters::read_number(name)? {
+                parameters::write(name, percent)?;
+            }
+        }
+        for (name, percent) in limits {
+            parameters::write(name, percent)?;
+        }
+    }
+    Ok(())
+}
+
+/// What cachefiles has left in the directory.
+#[derive(Serialize)]
+struct OldData {
+    directories: Vec<String>,
+    bytes: u64,
+    /// False if there is more, which was not counted.
+    complete: bool,
+}
+
+impl OldData {
+    /// There may be millions of files, and mounts wait for `start` at boot.
+    const PATIENCE: Duration = Duration::from_secs(3);
+
+    fn measure(dir: &Path) -> Option<Self> {
+        let deadline = Instant::now() + Self::PATIENCE;
+        let mut directories = ["cache", "graveyard"].map(|name| dir.join(name)).to_vec();
+        directories.retain(|path| path.symlink_metadata().is_ok_and(|found| found.is_dir()));
+        let walk = |path| WalkDir::new(path).min_depth(1).same_file_system(true);
+        let (mut bytes, mut complete) = (0, true);
+        for entry in directories.iter().flat_map(walk) {
+            match entry.and_then(|entry| entry.metadata()) {
+                Ok(metadata) => bytes += metadata.blocks() * 512,
+                Err(_) => complete = false,
+            }
+            if Instant::now() > deadline {
+                complete = false;
+                break;
+            }
+        }
+        (bytes > 0).then(|| Self {
+            directories: directories.iter().map(printable).collect(),
+            bytes,
+            complete,
+        })
+    }
+}
+
+impl fmt::Display for Started {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "Larder is {}running in {}. It holds {} of {} and can grow to {}.",
+            if self.already_running { "already " } else { "" },
+            self.settings.dir,
+            human_bytes(self.cached_bytes),
+            counted(self.objects, "file"),
+            human_bytes(self.disk_limit)
+        )?;
+        let Some(old) = &self.cachefiles_data else {
+            return Ok(());
+        };
+        writeln!(
+            f,
+            "cachefiles left {}{} in {}. Larder does not use or touch that data; delete it to get \
+             the space back.",
+            if old.complete { "" } else { "at least " },
+            human_bytes(old.bytes),
+            old.directories.join(" and ")
+        )
+    }
+}
+
+impl Report for Started {}
+
+#[derive(Serialize)]
+pub struct Stopped {
+    was_running: bool,
+}
+
+pub fn stop() -> Result<Stopped> {
+    let was_running = Stats::read()?.is_started();
+    if was_running {
+        parameters::write("dir", "").context("cannot stop the cache")?;
+    }
+    Ok(Stopped { was_running })
+}
+
+impl fmt::Display for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.was_running {
+            "has stopped"
+        } else {
+            "was not running"
+        };
+        writeln!(f, "Larder {verb}.")
+    }
+}
+
+impl Report for Stopped {}
+
+#[derive(Serialize)]
+pub struct Resized {
+    disk_bytes: u64,
+    disk_limit: u64,
+    memory_limit: u64,
+}
+
+pub fn resize(size: Option<u64>, memory: Option<u64>) -> Result<Resized> {
+    Stats::of_running_cache()?;
+    for (name, value) in [("size", size), ("memory", memory)] {
+        if let Some(value) = value {
+            parameters::write(name, value).context("cannot resize the cache")?;
+        }
+    }
+    let stats = wait_until_within(size.filter(|&size| size > 0).unwrap_or(u64::MAX))?;
+    Ok(Resized {
+        disk_bytes: stats.get("disk_bytes"),
+        disk_limit: stats.get("disk_limit"),
+        memory_limit: stats.get("memory_limit"),
+    })
+}
+
+/// Waits for as long as the cache keeps shrinking.
+fn wait_until_within(size: u64) -> Result<Stats> {
+    const PATIENCE: Duration = Duration::from_secs(60);
+    let (mut least, mut since) = (u64::MAX, Instant::now());
+    loop {
+        let stats = Stats::of_running_cache()?;
+        let used = stats.get("disk_bytes");
+        if used <= size {
+            return Ok(stats);
+        }
+        if used < least {
+            (least, since) = (used, Instant::now());
+        }
+        ensure!(
+            since.elapsed() < PATIENCE,
+            "the size is set, but the cache has stopped shrinking at {}; see `larderctl status`",
+            human_bytes(used)
+        );
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+impl fmt::Display for Resized {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "Larder uses {} of disk and can grow to {}, with {} of memory, until the next start.",
+            human_bytes(self.disk_bytes),
+            human_bytes(self.disk_limit),
+            human_bytes(self.memory_limit)
+        )
+    }
+}
+
+impl Report for Resized {}

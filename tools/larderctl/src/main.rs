@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The operator's command for Larder, described in `Documentation/larderctl.rst`.
+
+mod check;
+mod cli;
+mod config;
+mod files;
+mod kernel;
+mod lifecycle;
+mod metrics;
+mod mounts;
+mod output;
+mod status;
+mod top;
+mod units;
+
+use anyhow::Result;
+use clap::Parser;
+use cli::{Cli, Command};
+use output::{Exit, Output};
+use std::process::ExitCode;
+
+fn run(command: Command, output: Output) -> Result<Exit> {
+    match command {
+        Command::Start { config, overrides } => {
+            output.report(&lifecycle::start(config.as_deref(), overrides)?)
+        }
+        Command::Stop => output.report(&lifecycle::stop()?),
+        Command::Resize { size, memory } => output.report(&lifecycle::resize(size, memory)?),
+        Command::Config { file } => {
+            output.report(&config::load(file.as_deref(), Default::default())?)
+        }
+        Command::Status => output.report(&status::Status::read()?),
+        Command::Top { interval, count } => top::run(interval, count, output),
+        Command::Metrics { output: file } => metrics::run(file.as_deref(), output),
+        Command::Warm(targets) => output.report(&files::warm(&targets)?),
+        Command::Pin(targets) => output.report(&files::pin(&targets)?),
+        Command::Unpin(targets) => output.report(&files::unpin(&targets)?),
+        Command::Evict { volume, targets } if volume => {
+            output.report(&files::evict_volumes(&targets.paths)?)
+        }
+        Command::Evict { targets, .. } => output.report(&files::evict(&targets)?),
+        Command::Resident { summary, targets } => {
+            output.report(&files::resident(&targets, summary)?)
+        }
+        Command::Check { dir } => output.report(&check::check(&dir)?),
+        Command::Completions { shell } => {
+            output::print(&cli::completions(shell)).map(|()| Exit::Success)
+        }
+        Command::Manpages { dir } => cli::write_manpages(&dir).map(|()| Exit::Success),
+    }
+}
+
+fn main() -> ExitCode {
+    let Cli { json, command } = Cli::parse();
+    let output = Output { json };
+    let exit = run(command, output).unwrap_or_else(|error| output.failure(&error));
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The mount table, and the tables that say what was asked for.
+
+use crate::output::unicode;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+/// The filesystems that can use fscache.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Client {
+    Nfs,
+    Smb,
+    Plan9,
+    Ceph,
+    Afs,
+}
+
+impl Client {
+    fn of(fstype: &str) -> Option<Self> {
+        match fstype {
+            "nfs" | "nfs4" => Some(Self::Nfs),
+            "cifs" | "smb3" => Some(Self::Smb),
+            "9p" => Some(Self::Plan9),
+            "ceph" => Some(Self::Ceph),
+            "afs" => Some(Self::Afs),
+            _ => None,
+        }
+    }
+}
+
+/// Comma-separated mount options.
+pub struct Options(String);
+
+impl Options {
+    /// The option's value, which is empty for a flag.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let mut options = self
+            .0
+            .split(',')
+            .map(|text| text.split_once('=').unwrap_or((text, "")));
+        options
+            .find(|option| option.0 == name)
+            .map(|option| option.1)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+}
+
+/// A network mount.
+pub struct Mount {
+    /// `major:minor`, the same for all mounts of one superblock.
+    pub dev: String,
+    pub point: PathBuf,
+    pub source: String,
+    pub fstype: String,
+    pub client: Client,
+    /// Those of the superblock, which come from its first mount.
+    pub options: Options,
+}
+
+/// Undoes the `\040` escapes of the mount tables.
+fn unescape(mut field: &[u8]) -> OsString {
+    let mut bytes = Vec::new();
+    loop {
+        let byte;
+        (byte, field) = match field {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                (((a & 7) << 6) | ((b & 7) << 3) | (c & 7), rest)
+            }
+            [byte, rest @ ..] => (*byte, rest),
+            [] => return OsString::from_vec(bytes),
+        };
+        bytes.push(byte);
+    }
+}
+
+fn rows(table: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
+    let lines = table.split(|&byte| byte == b'\n');
+    lines.map(|line| {
+        let fields = line.split(|byte| b" \t".contains(byte));
+        fields.filter(|field| !field.is_empty()).collect()
+    })
+}
+
+fn text(field: &[u8]) -> String {
+    unicode(unescape(field))
+}
+
+/// The network mounts in `/proc/self/mountinfo`, oldest first.
+pub fn parse_mountinfo(table: &[u8]) -> Vec<Mount> {
+    let mount = |fields: Vec<&[u8]>| {
+        let [_, _, dev, _, point, .., b"-", fstype, source, options] = fields[..] else {
+            return None;
+        };
+        Some(Mount {
+            dev: text(dev),
+            point: unescape(point).into(),
+            source: text(source),
+            fstype: text(fstype),
+            client: Client::of(&text(fstype))?,
+            options: Options(text(options)),
+        })
+    };
+    rows(table).filter_map(mount).collect()
+}
+
+/// The options that `mount.nfs` was given, as it notes them in `/run/mount/utab`.
+pub fn parse_utab(table: &[u8]) -> Vec<(PathBuf, Options)> {
+    let entry = |fields: Vec<&[u8]>| {
+        let value = |name: &[u8]| fields.iter().find_map(|field| field.strip_prefix(name));
+        Some((
+            unescape(value(b"TARGET=")?).into(),
+            Options(text(value(b"ATTRS=")?)),
+        ))
+    };
+    rows(table).filter_map(entry).collect()
+}
+
+pub fn parse_fstab(table: &[u8]) -> Vec<(PathBuf, Options)> {
+    let entry = |fields: Vec<&[u8]>| match fields[..] {
+        [source, point, _, options, ..] if !source.starts_with(b"#") => {
+            Some((unescape(point).into(), Options(text(options))))
+        }
+        _ => None,
+    };
+    rows(table).filter_map(entry).collect()
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sizes, percentages and times, as people write and read them.
+
+use anyhow::{anyhow, ensure, Context, Result};
+use std::time::Duration;
+
+const SUFFIXES: [(&str, u32); 5] = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("", 0)];
+
+/// Reads `20G`, `20 GiB`, `1.5t` and the like. Every suffix is a power of 1024.
+fn parse_bytes(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_uppercase();
+    let (suffix, shift) = SUFFIXES
+        .iter()
+        .find(|(suffix, _)| unit.starts_with(suffix))?;
+    let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+    let digits = format!("{whole}{fraction}");
+    // Three decimals could be a thousands separator.
+    let valid = matches!(&unit[suffix.len()..], "" | "B" | "I" | "IB")
+        && digits.bytes().all(|digit| digit.is_ascii_digit())
+        && (fraction.is_empty() || (*shift > 0 && fraction.len() < 3));
+    let scaled = u128::from(digits.parse::<u64>().ok().filter(|_| valid)?) << shift;
+    (scaled / 10u128.pow(fraction.len() as u32)).try_into().ok()
+}
+
+fn parse_limit(text: &str, least: u64) -> Result<u64> {
+    let bytes = parse_bytes(text).context("expected a size such as 512M, 20G or 1.5T")?;
+    ensure!(
+        bytes == 0 || bytes >= least,
+        "that is {}, and the least is {}",
+        human_bytes(bytes),
+        exact_bytes(least)
+    );
+    Ok(bytes)
+}
+
+pub fn parse_cache_size(text: &str) -> Result<u64> {
+    let bytes = parse_limit(text, 64 << 20)?;
+    ensure!(bytes <= 64 << 40, "the most is 64T");
+    Ok(bytes)
+}
+
+pub fn parse_memory(text: &str) -> Result<u64> {
+    parse_limit(text, 16 << 20)
+}
+
+pub fn parse_percent(text: &str) -> Result<u8> {
+    let number = text.strip_suffix('%').unwrap_or(text).trim_end();
+    let percent = number.parse().ok().filter(|&percent| percent < 100);
+    percent.context("expected a whole percentage from 0% to 99%")
+}
+
+pub fn parse_interval(text: &str) -> Result<Duration> {
+    match text.parse() {
+        Ok(seconds @ 0.1..=86400.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err(anyhow!("expected seconds, from 0.1 to 86400")),
+    }
+}
+
+/// The shortest form that reads back as the same number.
+pub fn exact_bytes(bytes: u64) -> String {
+    let whole = |(_, shift): &&(&str, u32)| bytes != 0 && bytes.trailing_zeros() >= *shift;
+    let (suffix, shift) = SUFFIXES.iter().find(whole).unwrap_or(&("", 0));
+    format!("{}{suffix}", bytes >> shift)
+}
+
+pub fn human_bytes(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
+}
+
+pub fn human_nanoseconds(nanoseconds: u64) -> String {
+    format!("{:.1?}", Duration::from_nanos(nanoseconds))
+}
+
+pub fn ratio(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+/// Rounds down, so that 100% means all.
+pub fn human_ratio(ratio: Option<f64>) -> String {
+    ratio.map_or("-".into(), |ratio| {
+        format!("{:.1}%", (ratio * 1000.0).floor() / 10.0)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_in_every_usual_spelling() {
+        for text in [
+            "1536M",
+            "1536 mb",
+            "1.5G",
+            "1.50GiB",
+            "1.5Gi",
+            "1572864k",
+            "1610612736",
+        ] {
+            assert_eq!(parse_cache_size(text).unwrap(), 1536 << 20, "{text}");
+        }
+        assert_eq!(parse_cache_size("0").unwrap(), 0);
+    }
+
+    #[test]
+    fn doubtful_sizes_are_refused() {
+        let doubtful = [
+            "", "G", "20", "-1G", "1,5G", "1.500G", "1.2.3G", "1e9", "20%", "20X", "20Gs",
+        ];
+        for text in doubtful
+            .iter()
+            .chain(&["63M", "65T", "99999999999T", "0.5", "2ß"])
+        {
+            assert!(parse_cache_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn exact_sizes_read_back() {
+        for (bytes, text) in [
+            (0, "0"),
+            (20 << 30, "20G"),
+            (1536 << 20, "1536M"),
+            (1025, "1025"),
+        ] {
+            assert_eq!(exact_bytes(bytes), text);
+            assert_eq!(parse_bytes(text), Some(bytes));
+        }
+    }
+
+    #[test]
+    fn only_all_is_a_hundred_percent() {
+        assert_eq!(human_ratio(ratio(999_999, 1_000_000)), "99.9%");
+        assert_eq!(human_ratio(ratio(7, 7)), "100.0%");
+        assert_eq!(human_ratio(ratio(0, 0)), "-");
+    }
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The commands that need no module: `config`, `completions` and `manpages`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use tempfile::{NamedTempFile, TempDir};
+
+#[derive(Debug)]
+struct Run {
+    code: i32,
+    stdout: String,
+    stderr: String,
+}
+
+fn larderctl(arguments: &[&str]) -> Run {
+    let output = Command::new(env!("CARGO_BIN_EXE_larderctl"))
+        .args(arguments)
+        .output()
+        .unwrap();
+    Run {
+        code: output.status.code().unwrap(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+fn config(text: impl AsRef<[u8]>) -> Run {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    larderctl(&["config", file.path().to_str().unwrap()])
+}
+
+impl Run {
+    #[track_caller]
+    fn assert_prints(&self, line: &str) {
+        assert!(
+            self.code == 0 && self.stdout.lines().any(|found| found == line),
+            "{line}: {self:?}"
+        );
+    }
+
+    #[track_caller]
+    fn assert_refuses(&self, cause: &str) {
+        assert!(
+            self.code == 1 && self.stdout.is_empty() && self.stderr.contains(cause),
+            "{cause}: {self:?}"
+        );
+    }
+}
+
+#[test]
+fn every_sample_gives_its_expected_result() {
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/configs");
+    let expected = fs::read_to_string(samples.join("expected.tsv")).unwrap();
+    let is_sample = |entry: &fs::DirEntry| entry.path().extension() == Some("conf".as_ref());
+    let count = samples
+        .read_dir()
+        .unwrap()
+        .flatten()
+        .filter(is_sample)
+        .count();
+    assert_eq!(expected.lines().skip(1).count(), count);
+    for row in expected.lines().skip(1) {
+        let [name, verdict, detail] = row.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{row}");
+        };
+        let run = config(fs::read(samples.join(name)).unwrap());
+        match verdict {
+            "accept" => detail.split(',').for_each(|line| run.assert_prints(line)),
+            _ => run.assert_refuses(detail),
+        }
+    }
+}
+
+#[test]
+fn encodings_and_line_endings_do_not_matter() {
+    let text = "# Größe\ndir /var/cache/größe\nsize 20G\nnocull\n";
+    let expected = config(text);
+    expected.assert_prints("dir /var/cache/größe");
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    for variant in [
+        text.replace('\n', "\r").into_bytes(),
+        text.replace(' ', "\u{a0}").into_bytes(),
+        text.replace('\n', "\n\u{feff}").into_bytes(),
+        [b"# Gr\xf6\xdfe\n", text.as_bytes()].concat(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ] {
+        assert_eq!(
+            config(&variant).stdout,
+            expected.stdout,
+            "{}",
+            variant.escape_ascii()
+        );
+    }
+}
+
+#[test]
+fn values_are_read_as_meant_and_print_so_that_they_read_back() {
+    for (text, line) in [
+        ("dir /a/b/\ndir /a//b", "dir /a/b"),
+        ("dir /my cache  # note", "dir \"/my cache\""),
+        ("dir '/a #1' # note", "dir \"/a #1\""),
+        ("dir '/a \"b\"'", "dir '/a \"b\"'"),
+        ("dir “/a”", "dir /a"),
+        ("dir /disk#1", "dir /disk#1"),
+        ("Dir=/Case", "dir /Case"),
+        ("dir /a\ntag \"#1\"", "tag \"#1\""),
+        ("dir /a\nbrun = 10 %# note", "brun 10%"),
+        ("dir /a\nsize 1.5 TiB", "size 1536G"),
+        ("dir /a\nMEMORY \"512m\"", "memory 512M"),
+        ("dir /a\nnocull# note", "nocull yes"),
+    ] {
+        let run = config(text);
+        run.assert_prints(line);
+        assert_eq!(config(&run.stdout).stdout, run.stdout);
+    }
+}
+
+#[test]
+fn doubtful_lines_are_refused_with_their_number_and_cause() {
+    for (line, cause) in [
+        (&b"dir cache"[..], "dir cache: the path must be absolute"),
+        (b"dir /a /b", "dir /a /b: is `/b` part of the value?"),
+        (b"dir /a ; note", "dir /a ; note: is `;` part of the value?"),
+        (b"dir /a tag b", "dir /a tag b: is `tag` part of the value?"),
+        (b"dir \"/a", "the quote is not closed"),
+        (b"dir \"/a\" b", "there is text after the closing quote"),
+        (
+            b"dir /caf\xe9",
+            "the line has control characters or is not UTF-8",
+        ),
+        (b"dir /a\0b", "the line has control characters"),
+        (b"tag # none", "tag needs a value"),
+        (b"tag two", "a different tag is given on line 1"),
+        (b"brun 7.5%", "brun 7.5%: expected a whole percentage"),
+        (b"brun 10% 20%", "brun 10% 20%: expected a whole percentage"),
+        (b"size 20", "size 20: that is 20 B, and the least is 64M"),
+        (b"size 50%", "size 50%: expected a size"),
+        (
+            b"memory 1M",
+            "memory 1M: that is 1.00 MiB, and the least is 16M",
+        ),
+        (
+            b"nocull perhaps",
+            "nocull perhaps: expected yes, no or nothing",
+        ),
+    ] {
+        config([b"tag one\r\n\r\n", line].concat()).assert_refuses(&format!("line 3: {cause}"));
+    }
+    config("dir /a\nbstop 5")
+        .assert_refuses("bstop 5% (line 2) must be below bcull 5% (the default)");
+}
+
+#[test]
+fn what_is_ignored_or_replaced_gets_a_notice() {
+    let run = config("dir /a\nculltable 12\nresume_thresholds - -\ndebug 5\nbrun 9\nbrun 8\n");
+    run.assert_prints("brun 8%");
+    for notice in [
+        "2: culltable",
+        "3: resume_thresholds",
+        "4: debug",
+        "6: this brun replaces",
+    ] {
+        assert!(run.stderr.contains(&format!("line {notice}")), "{run:?}");
+    }
+    let run = config("dir /a\nsecctx label");
+    assert_ne!(
+        run.stdout.contains("secctx label"),
+        run.stderr.contains("secctx is ignored")
+    );
+}
+
+#[test]
+fn a_file_may_have_one_mebibyte() {
+    let padded = |len: usize| format!("dir /a\n{}", "#".repeat(len - 7));
+    config(padded(1 << 20)).assert_prints("dir /a");
+    config(padded((1 << 20) + 1)).assert_refuses("over 1 MiB");
+    larderctl(&["config", "/dev/zero"]).assert_refuses("over 1 MiB");
+}
+
+#[test]
+fn results_and_errors_come_as_json() {
+    let json = |name| {
+        let path = format!("{}/tests/configs/{name}", env!("CARGO_MANIFEST_DIR"));
+        let run = larderctl(&["config", "--json", &path]);
+        (
+            run.code,
+            serde_json::from_str::<serde_json::Value>(&run.stdout).unwrap(),
+        )
+    };
+    let (code, settings) = json("plain.conf");
+    assert_eq!(
+        (code, &settings["tag"], &settings["brun"]),
+        (0, &"farm".into(), &10.into())
+    );
+    let (code, failure) = json("absent.conf");
+    assert!(
+        code == 1
+            && failure["error"]
+                .as_str()
+                .unwrap()
+                .contains("absent.conf: No such file")
+    );
+}
+
+#[test]
+fn manual_pages_and_completions_cover_the_commands() {
+    let dir = TempDir::new().unwrap();
+    assert_eq!(
+        larderctl(&["manpages", dir.path().to_str().unwrap()]).code,
+        0
+    );
+    let page = |name| fs::read_to_string(dir.path().join(name)).unwrap();
+    assert!(page("larderctl.8").contains("EXIT STATUS"));
+    assert!(page("larderctl-warm.8").contains(".SH EXAMPLES\n.nf\nlarderctl warm /mnt"));
+    for shell in ["bash", "zsh", "fish"] {
+        let script = larderctl(&["completions", shell]).stdout;
+        assert!(
+            script.contains("resident") && script.contains("nocull"),
+            "{shell}"
+        );
+    }
+}
