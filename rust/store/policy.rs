@@ -3,9 +3,9 @@
 //! Admission and eviction: what to store when the cache is full, and what to give up for it.
 //!
 //! - A segment is *renewed* whenever enough of it has been read. The victim is the segment that
-//!   has gone longest without; its chunks that were read meanwhile are carried forward.
-//! - A missed chunk enters the main lane only if the gap between its last two visits is well
-//!   below the time that the victim has been idle. Scans and loops never pass this test.
+//!   has gone longest without; its chunks that were read lately are carried forward.
+//! - A missed chunk enters the main lane on its third visit since the victim was renewed, or, if
+//!   it is new, on a prompt second one. Scans and loops do not pass this test.
 //! - Other chunks go to the probation lane, which has room only while LRU would do better.
 //!
 //! Time is counted in bytes read. `Documentation/eviction.rst` gives the reasons and the figures.
@@ -139,6 +139,8 @@ impl<M: Memory> Policy<M> {
     }
 
     /// Records a read that goes to the server, and returns whether to ask for a fill.
+    ///
+    /// Here and in [`Self::hit`], a block that is reported twice counts as read twice.
     pub(crate) fn miss(&mut self, access: Access) -> bool {
         let visit = self.history.visit(access, None, &self.clock);
         self.clock.advance(access.bytes);

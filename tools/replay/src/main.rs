@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Replays a trace of reads through the module's eviction policy, beside LRU and the optimum.
+
+mod baseline;
+// A trace has no pins, warming or deletions; only the tests make those calls.
+#[cfg_attr(not(test), allow(dead_code))]
+#[path = "../../../rust/store/policy.rs"]
+mod policy;
+mod store;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod workload;
+
+use baseline::Pieces;
+use clap::Parser;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use trace::{parse_size, Trace, BLOCK, MIB};
+use workload::{Generator, Shape, Workload};
+
+const CACHE_SIZES: RangeInclusive<u64> = 64 * MIB..=64 << 40;
+/// A workload reads up to fifty caches, which then takes a few GiB to replay.
+const MOST_REQUESTS_PER_CACHE: u64 = 500_000;
+
+/// Replay reads through Larder's eviction policy, LRU and the optimum, and print the hit rates
+#[derive(Parser)]
+#[command(version, arg_required_else_help = true)]
+struct Options {
+    /// A file of lines "FILE OFFSET LENGTH" and "[PHASE]", or - for standard input
+    #[arg(required_unless_present = "generate")]
+    #[arg(conflicts_with_all = ["generate", "file_size", "read_ahead", "seed"])]
+    trace: Option<PathBuf>,
+
+    /// The size of the cache
+    #[arg(long, default_value = "200M", value_parser = parse_cache_size)]
+    size: u64,
+
+    /// How much is read between a miss and its fill
+    #[arg(long, value_name = "SIZE", default_value = "1M", value_parser = parse_size)]
+    fill_delay: u64,
+
+    /// Generate these workloads, one after another, instead of reading a trace
+    #[arg(long, value_name = "WORKLOAD,...", value_delimiter = ',')]
+    generate: Vec<Workload>,
+
+    /// The size of generated files, or a range such as 1M-10M
+    #[arg(long, value_name = "SIZE", default_value = "256K", value_parser = parse_size_range)]
+    file_size: RangeInclusive<u64>,
+
+    /// The largest generated request
+    #[arg(long, value_name = "SIZE", default_value = "128K", value_parser = parse_positive_size)]
+    read_ahead: u64,
+
+    /// The seed of the generator
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+
+    /// Print the trace instead of replaying it
+    #[arg(long)]
+    print: bool,
+}
+
+fn parse_cache_size(text: &str) -> Result<u64, String> {
+    Some(parse_size(text)?)
+        .filter(|size| CACHE_SIZES.contains(size))
+        .ok_or_else(|| "a cache takes from 64M to 64T".to_owned())
+}
+
+fn parse_positive_size(text: &str) -> Result<u64, String> {
+    Some(parse_size(text)?)
+        .filter(|&size| size > 0)
+        .ok_or_else(|| "the size must not be zero".to_owned())
+}
+
+fn parse_size_range(text: &str) -> Result<RangeInclusive<u64>, String> {
+    let (least, most) = text.split_once('-').unwrap_or((text, text));
+    Some(parse_positive_size(least)?..=parse_positive_size(most)?)
+        .filter(|range| !range.is_empty())
+        .ok_or_else(|| "the smaller size must come first".to_owned())
+}
+
+fn load(path: &Path) -> Result<Trace, String> {
+    let trace = if path == Path::new("-") {
+        Trace::parse(io::stdin().lock())
+    } else {
+        File::open(path)
+            .map_err(|error| error.to_string())
+            .and_then(|file| Trace::parse(BufReader::new(file)))
+    };
+    trace.map_err(|error| format!("{}: {error}", path.display()))
+}
+
+fn generate(options: &Options) -> Result<Trace, String> {
+    let shape = Shape {
+        cache_size: options.size,
+        file_sizes: options.file_size.clone(),
+        read_ahead: options.read_ahead,
+        seed: options.seed,
+    };
+    if shape.requests_per_cache() > MOST_REQUESTS_PER_CACHE {
+        return Err("too many requests to hold in memory: lower --size, \
+                    or raise --file-size and --read-ahead"
+            .to_owned());
+    }
+    let mut generator = Generator::new(shape);
+    for &workload in &options.generate {
+        generator.add(workload);
+    }
+    Ok(generator.trace)
+}
+
+fn report(trace: &Trace, options: &Options, output: &mut impl Write) -> io::Result<()> {
+    let larder = store::replay(trace, options.size, options.fill_delay);
+    let pieces = Pieces::new(trace);
+    let capacity = options.size / BLOCK;
+    let hits = [larder.hits, pieces.lru(capacity), pieces.optimum(capacity)];
+    let mib = |blocks: u64| blocks as f64 / (MIB / BLOCK) as f64;
+
+    writeln!(output, "  MiB read   Larder      LRU  optimum  phase")?;
+    let mut row = |name: &str, blocks: u64, hits: [u64; 3]| {
+        write!(output, "{:10.1}", mib(blocks))?;
+        for hits in hits {
+            write!(output, "{:8.1}%", percent(hits, blocks))?;
+        }
+        writeln!(output, "  {name}")
+    };
+    for (index, phase) in trace.phases.iter().enumerate() {
+        let hits = hits.each_ref().map(|hits| hits[index]);
+        row(&phase.name, phase.blocks(), hits)?;
+    }
+    let blocks = trace.phases.iter().map(trace::Phase::blocks).sum();
+    row("total", blocks, hits.map(|hits| hits.iter().sum()))?;
+    writeln!(
+        output,
+        "filled {:.1} MiB, carried {:.2} byte per byte filled, policy tables {} KiB",
+        mib(larder.filled_blocks),
+        percent(larder.carried_blocks, larder.filled_blocks) / 100.0,
+        larder.policy_memory.div_ceil(1024),
+    )
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole.max(1) as f64
+}
+
+fn run(options: &Options) -> Result<(), String> {
+    let trace = match &options.trace {
+        Some(path) => load(path)?,
+        None => generate(options)?,
+    };
+    let mut output = BufWriter::new(io::stdout().lock());
+    let written = if options.print {
+        trace.write(&mut output)
+    } else {
+        report(&trace, options, &mut output)
+    };
+    match written.and_then(|()| output.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("standard output: {error}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("larder-replay: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tests of the policy and of the instruments that measure it.
+
+mod calls;
+mod instruments;
+mod targets;

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A trace of reads, and its text form.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, Write};
+use std::ops::Range;
+
+pub(crate) const KIB: u64 = 1 << 10;
+pub(crate) const MIB: u64 = 1 << 20;
+/// The unit of the simulation: a read covers every block that it touches.
+pub(crate) const BLOCK: u64 = 4 * KIB;
+/// A longer read is more likely a mistake than a request, and would take long to replay.
+const LONGEST_READ: u64 = 1 << 40;
+
+/// One request, as it reaches the cache after the page cache has missed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Read {
+    pub(crate) file: u32,
+    pub(crate) blocks: Range<u64>,
+}
+
+/// A run of reads whose hit rate is reported apart.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Phase {
+    pub(crate) name: String,
+    pub(crate) reads: Vec<Read>,
+}
+
+impl Phase {
+    pub(crate) fn blocks(&self) -> u64 {
+        let lengths = self.reads.iter().map(|r| r.blocks.end - r.blocks.start);
+        lengths.sum()
+    }
+}
+
+/// The reads to replay, in order.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Trace {
+    pub(crate) phases: Vec<Phase>,
+}
+
+impl Trace {
+    pub(crate) fn begin_phase(&mut self, name: &str) {
+        self.phases.push(Phase {
+            name: name.to_owned(),
+            reads: Vec::new(),
+        });
+    }
+
+    pub(crate) fn push(&mut self, read: Read) {
+        if self.phases.is_empty() {
+            self.begin_phase("start");
+        }
+        if let Some(phase) = self.phases.last_mut() {
+            phase.reads.push(read);
+        }
+    }
+
+    pub(crate) fn reads(&self) -> impl Iterator<Item = &Read> {
+        self.phases.iter().flat_map(|phase| &phase.reads)
+    }
+
+    /// Reads the format that `Documentation/eviction.rst` describes.
+    pub(crate) fn parse(input: impl BufRead) -> Result<Self, String> {
+        let mut trace = Self::default();
+        let mut files = HashMap::new();
+        for (line, number) in input.lines().zip(1u64..) {
+            line.map_err(|error| error.to_string())
+                .and_then(|line| trace.parse_line(line.trim(), &mut files))
+                .map_err(|error| format!("line {number}: {error}"))?;
+        }
+        if trace.reads().next().is_none() {
+            return Err("the trace has no reads".to_owned());
+        }
+        Ok(trace)
+    }
+
+    fn parse_line(&mut self, line: &str, files: &mut HashMap<String, u32>) -> Result<(), String> {
+        if line.is_empty() || line.starts_with('#') {
+            return Ok(());
+        }
+        if let Some(name) = line.strip_prefix('[').and_then(|s| s.strip_suffix(']')) {
+            self.begin_phase(name);
+            return Ok(());
+        }
+        let (name, offset, length) = last_word(line)
+            .and_then(|(rest, length)| last_word(rest).map(|(name, at)| (name, at, length)))
+            .ok_or("expected FILE OFFSET LENGTH or [PHASE]")?;
+        let (offset, length) = (parse_size(offset)?, parse_size(length)?);
+        if !(1..=LONGEST_READ).contains(&length) {
+            return Err("the length must be from 1 byte to 1T".to_owned());
+        }
+        let end = offset
+            .checked_add(length)
+            .ok_or("the read ends beyond the largest offset")?;
+        let unused = u32::try_from(files.len()).map_err(|_| "too many files")?;
+        self.push(Read {
+            file: *files.entry(name.to_owned()).or_insert(unused),
+            blocks: offset / BLOCK..end.div_ceil(BLOCK),
+        });
+        Ok(())
+    }
+
+    pub(crate) fn write(&self, output: &mut impl Write) -> io::Result<()> {
+        for phase in &self.phases {
+            writeln!(output, "[{}]", phase.name)?;
+            for Read { file, blocks } in &phase.reads {
+                let length = (blocks.end - blocks.start) * BLOCK;
+                writeln!(output, "file{file} {} {length}", blocks.start * BLOCK)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn last_word(text: &str) -> Option<(&str, &str)> {
+    let (rest, word) = text.rsplit_once(char::is_whitespace)?;
+    Some((rest.trim_end(), word))
+}
+
+/// Parses a number of bytes with an optional binary suffix.
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+    let (digits, shift) = [('K', 10), ('M', 20), ('G', 30), ('T', 40)]
+        .into_iter()
+        .find_map(|(unit, shift)| {
+            let digits = text.strip_suffix([unit, unit.to_ascii_lowercase()])?;
+            Some((digits, shift))
+        })
+        .unwrap_or((text, 0));
+    let number = digits.parse::<u64>().ok();
+    number
+        .and_then(|number| number.checked_mul(1 << shift))
+        .ok_or_else(|| format!("'{text}' is not a size such as 4096, 256K, 200M or 1G"))
+}

@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Seeded generators of traces. Sizes are given in 200ths of the cache: MiB in a 200 MiB cache.
+
+use crate::trace::{Read, Trace, BLOCK, KIB};
+use fastrand::Rng;
+use std::ops::RangeInclusive;
+
+/// The length of the random workloads: fifty times the cache.
+const RANDOM_READING: u64 = 10_000;
+const FIRST_READ_AHEAD: u64 = 16 * KIB;
+
+/// The workloads that the command line offers.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum Workload {
+    /// Twice the cache is read, then a new set of a quarter, four times
+    NewSet,
+    /// A hot set of half the cache is read twice, then five caches once, then the hot set
+    Scan,
+    /// Five epochs in order over 1.25 caches
+    Epochs,
+    /// Five shuffled epochs over 1.25 caches
+    Shuffled,
+    /// Four passes over one file of twice the cache
+    BigFile,
+    /// Three passes over 0.75 caches, then four over another such set
+    Move,
+    /// Files drawn from ten caches, with Zipf exponent 0.9
+    Zipf,
+    /// A quarter of the reads are of new files; the rest repeat a recent read
+    Recent,
+    /// Reads fall evenly in a window of half the cache that slides over new files
+    Sliding,
+    /// Every file is read twice, with half a cache of other reads between
+    Twice,
+}
+
+/// How the data of a workload is laid out and read.
+#[derive(Clone, Debug)]
+pub(crate) struct Shape {
+    pub(crate) cache_size: u64,
+    pub(crate) file_sizes: RangeInclusive<u64>,
+    /// Requests double from 16 KiB up to this size.
+    pub(crate) read_ahead: u64,
+    pub(crate) seed: u64,
+}
+
+impl Shape {
+    /// About how many requests it takes to read as much as the cache holds.
+    pub(crate) fn requests_per_cache(&self) -> u64 {
+        self.cache_size / self.mean_file_size().min(self.read_ahead).max(BLOCK)
+    }
+
+    fn mean_file_size(&self) -> u64 {
+        self.file_sizes.start() + (self.file_sizes.end() - self.file_sizes.start()) / 2
+    }
+}
+
+#[derive(Clone, Copy)]
+struct File {
+    number: u32,
+    blocks: u64,
+}
+
+/// Builds a trace from one workload or several in a row, each on files of its own.
+pub(crate) struct Generator {
+    shape: Shape,
+    rng: Rng,
+    files: u32,
+    blocks_read: u64,
+    pub(crate) trace: Trace,
+}
+
+impl Generator {
+    pub(crate) fn new(shape: Shape) -> Self {
+        Self {
+            rng: Rng::with_seed(shape.seed),
+            shape,
+            files: 0,
+            blocks_read: 0,
+            trace: Trace::default(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, workload: Workload) {
+        match workload {
+            Workload::NewSet => self.change_of_set((400, 1), 50),
+            Workload::Scan => self.scan(2),
+            Workload::Epochs => self.epochs(false),
+            Workload::Shuffled => self.epochs(true),
+            Workload::BigFile => self.big_file(),
+            Workload::Move => self.change_of_set((150, 3), 150),
+            Workload::Zipf => self.zipf(0.9, 2000),
+            Workload::Recent => self.recent(0.25, 100),
+            Workload::Sliding => self.sliding(100, 4),
+            Workload::Twice => self.twice(100),
+        }
+    }
+
+    /// Reads an old set of some size some number of times, then a new set four times.
+    pub(crate) fn change_of_set(&mut self, (old_size, old_passes): (u64, u32), new_size: u64) {
+        let (old, new) = (self.set(old_size), self.set(new_size));
+        self.passes("old set", &old, old_passes);
+        self.passes("new set", &new, 4);
+    }
+
+    pub(crate) fn scan(&mut self, hot_passes: u32) {
+        let (hot, cold) = (self.set(100), self.set(1000));
+        self.passes("hot set", &hot, hot_passes);
+        self.pass("scan", &cold);
+        self.pass("hot set again", &hot);
+    }
+
+    fn epochs(&mut self, shuffled: bool) {
+        let mut files = self.set(250);
+        for epoch in 1..=5 {
+            if shuffled {
+                self.rng.shuffle(&mut files);
+            }
+            self.pass(&format!("epoch {epoch}"), &files);
+        }
+    }
+
+    fn big_file(&mut self) {
+        let file = self.file(self.blocks(400));
+        self.passes("big file", &[file], 4);
+    }
+
+    pub(crate) fn zipf(&mut self, exponent: f64, size: u64) {
+        let files = self.set(size);
+        let mut total = 0.0;
+        let cumulative: Vec<f64> = (1..=files.len())
+            .map(|rank| {
+                total += (rank as f64).powf(-exponent);
+                total
+            })
+            .collect();
+        self.random_phase("zipf", |this| {
+            let drawn = this.rng.f64() * total;
+            files[cumulative.partition_point(|&sum| sum < drawn)]
+        });
+    }
+
+    /// A repeat goes back an exponentially distributed amount of reading, `distance` on average.
+    pub(crate) fn recent(&mut self, share_new: f64, distance: u64) {
+        let mean = (self.blocks(distance) / self.shape.mean_file_size().div_ceil(BLOCK)) as f64;
+        let mut past: Vec<File> = Vec::new();
+        self.random_phase("recent", |this| {
+            let back = (-mean * (1.0 - this.rng.f64()).ln()) as usize;
+            let repeat = past.iter().nth_back(back).copied();
+            let repeat = repeat.filter(|_| this.rng.f64() >= share_new);
+            let file = repeat.unwrap_or_else(|| this.any_file());
+            past.push(file);
+            file
+        });
+    }
+
+    /// The window takes in a new file at every `period`th read.
+    pub(crate) fn sliding(&mut self, window: u64, period: usize) {
+        let mut files = self.set(window);
+        let mut reads = 0;
+        self.random_phase("sliding", |this| {
+            reads += 1;
+            if reads % period == 0 {
+                let oldest = reads / period % files.len();
+                files[oldest] = this.any_file();
+            }
+            files[this.rng.usize(..files.len())]
+        });
+    }
+
+    pub(crate) fn twice(&mut self, distance: u64) {
+        let mut waiting = self.set(distance / 2);
+        let mut reads = 0;
+        self.random_phase("twice", |this| {
+            let slot = reads / 2 % waiting.len();
+            if reads % 2 == 1 {
+                waiting[slot] = this.any_file();
+            }
+            reads += 1;
+            waiting[slot]
+        });
+    }
+
+    fn random_phase(&mut self, name: &str, mut next: impl FnMut(&mut Self) -> File) {
+        self.trace.begin_phase(name);
+        let end = self.blocks_read + self.blocks(RANDOM_READING);
+        while self.blocks_read < end {
+            let file = next(self);
+            self.read(file);
+        }
+    }
+
+    fn blocks(&self, size: u64) -> u64 {
+        self.shape.cache_size / BLOCK * size / 200
+    }
+
+    fn file(&mut self, blocks: u64) -> File {
+        self.files += 1;
+        File {
+            number: self.files,
+            blocks,
+        }
+    }
+
+    fn any_file(&mut self) -> File {
+        let bytes = self.rng.u64(self.shape.file_sizes.clone());
+        self.file(bytes.min(self.shape.cache_size * 5).div_ceil(BLOCK))
+    }
+
+    /// Makes new files of `size` in all.
+    fn set(&mut self, size: u64) -> Vec<File> {
+        let (mut files, mut left) = (Vec::new(), self.blocks(size));
+        while left > 0 {
+            let mut file = self.any_file();
+            file.blocks = file.blocks.min(left);
+            left -= file.blocks;
+            files.push(file);
+        }
+        files
+    }
+
+    fn passes(&mut self, name: &str, files: &[File], count: u32) {
+        for pass in 1..=count {
+            self.pass(&format!("{name}, pass {pass}"), files);
+        }
+    }
+
+    fn pass(&mut self, name: &str, files: &[File]) {
+        self.trace.begin_phase(name);
+        files.iter().for_each(|&file| self.read(file));
+    }
+
+    fn read(&mut self, file: File) {
+        let most = self.shape.read_ahead.div_ceil(BLOCK);
+        let (mut start, mut window) = (0, most.min(FIRST_READ_AHEAD / BLOCK));
+        while start < file.blocks {
+            let end = file.blocks.min(start + window);
+            self.trace.push(Read {
+                file: file.number,
+                blocks: start..end,
+            });
+            (start, window) = (end, most.min(window * 2));
+        }
+        self.blocks_read += file.blocks;
+    }
+}
