@@ -21,6 +21,7 @@ use std::time::Duration;
 #[derive(Parser)]
 #[command(
     version,
+    max_term_width = 100,
     after_help = "\
 Examples:
   larderctl start --dir /var/cache/larder --size 20G
@@ -235,6 +236,8 @@ pub fn write_manpages(dir: &Path) -> Result<()> {
     for command in root.get_subcommands().chain([&root]) {
         let manual = clap_mangen::Man::new(command.clone().after_help(None::<&str>))
             .section("8")
+            // An empty date would be left out, and the later fields would take its place.
+            .date(" ")
             .source(concat!("Larder ", env!("CARGO_PKG_VERSION")))
             .manual("System Administration");
         let mut page = Vec::new();
