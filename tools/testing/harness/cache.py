@@ -87,9 +87,12 @@ class Cachefiles:
         config.write_text(f"dir {self.dir}\n{settings}\n")
         run("modprobe", "cachefiles")
         # With address randomisation cachefilesd sometimes aborts soon after starting.
-        self._daemon = subprocess.Popen(["setarch", "-R", "cachefilesd", "-s", "-n", "-f", config])
+        command = ["setarch", "-R", "cachefilesd", "-s", "-n", "-f", str(config)]
+        log = Path("/run/cachefilesd.log")
+        with open(log, "wb") as output:
+            self._daemon = subprocess.Popen(command, stderr=output)
         wait_for(lambda: not self.alive or " A " in CACHES.read_text(), "cachefiles to bind")
-        assert self.alive, "cachefilesd exited"
+        assert self.alive, f"cachefilesd exited: {log.read_text()}"
 
     def stop(self) -> None:
         assert self._daemon and self.alive, "cachefilesd is not running"
