@@ -210,7 +210,7 @@ fn any_sequence_of_calls_keeps_track_of_the_sealed_segments() {
         let mut is_sealed = BTreeMap::new();
         for _ in 0..5000 {
             // Small, huge and everything between.
-            let [a, b, c] = [(); 3].map(|()| (rng.u64(..) | 1 << 63) >> rng.u32(..64) & !1);
+            let [a, b, c] = [(); 3].map(|()| rng.u64(..) >> rng.u32(..64));
             let (segment, chunk) = (rng.u32(..24), chunk_id(0, rng.u64(..50)));
             let lane = [Lane::Main, Lane::Probation][rng.usize(..2)];
             let access = Access {
