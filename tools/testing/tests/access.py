@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Ways to read a file that leave the page cache in a known state."""
+
+import mmap
+import os
+from contextlib import contextmanager
+
+from harness import assert_same
+
+PAGE = mmap.PAGESIZE
+
+
+@contextmanager
+def opened(path, flags=os.O_RDONLY):
+    fd = os.open(path, flags)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def forget_pages(fd):
+    """Empty the file's page cache, so that the next read needs the disk or the server."""
+    # SMB and 9p hand their fills over at writeback.
+    os.fsync(fd)
+    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def read_ranges(share, name, ranges):
+    """Compare (offset, length) ranges, without read-ahead. Returns the bytes the server sent."""
+    with opened(share.server.dir / name) as original, opened(share.path / name) as fd:
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+        with share.traffic() as traffic:
+            for offset, length in ranges:
+                expected = os.pread(original, length, offset)
+                assert_same(os.pread(fd, length, offset), expected, f"{name} at {offset}")
+    return traffic.bytes
+
+
+def set_read_ahead(share, kilobytes):
+    """Until the next remount."""
+    device = share.path.stat().st_dev
+    with open(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb", "w") as file:
+        file.write(str(kilobytes))
