@@ -9,6 +9,7 @@ BOOT_MODULES=(virtio_blk ext4 overlay)
 # Print "RELEASE VERSION" of the newest signed kernel whose source can still be had.
 newest_stock_kernel() {
 	local sources package version
+	locked root logged "$CACHE/logs/stock-$LINUX" change_root apt-get update
 	sources=$(in_root apt-cache madison "linux-source-$LINUX")
 	for package in $(in_root apt-cache pkgnames "linux-image-$LINUX." |
 		grep -E '^linux-image-[^-]+-amd64$' | sort -rV); do
@@ -22,7 +23,6 @@ newest_stock_kernel() {
 
 fetch_stock_kernel() {
 	local choice release version
-	locked root logged "$CACHE/logs/stock-$LINUX" change_root apt-get update
 	choice=$(newest_stock_kernel)
 	read -r release version <<<"$choice"
 	say "fetching Debian's Linux $release"
