@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # Pieces of QEMU's command line, collected in the array QEMU.
 
-QEMU=(qemu-system-x86_64 -nodefaults -no-user-config -display none -nic none -no-reboot)
+QEMU=(qemu-system-x86_64 -machine 'q35,sata=off,smbus=off' -nodefaults -no-user-config -display none -nic none -no-reboot)
 
 # /dev/kvm can exist and still hang the guest, so it must first take a kernel as
 # far as its panic for want of a root disk. The answer holds until the host reboots.
