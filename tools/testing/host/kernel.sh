@@ -34,8 +34,9 @@ kernel_options() {
 
 # kernel_make KERNEL MAKE_ARGUMENT...: run Kbuild with KERNEL's toolchain.
 kernel_make() {
-	local toolchain=()
-	[[ $1 != debug ]] || toolchain=(LLVM=1)
+	# The stock kernel brings pahole into the root, which must not alter these two.
+	local toolchain=(PAHOLE=none)
+	[[ $1 != debug ]] || toolchain+=(LLVM=1)
 	in_root make -j"$(nproc)" -C "$(inside "$LINUX_SOURCE")" O="$(inside "$LINUX_DIR/$1")" \
 		KBUILD_BUILD_USER=larder KBUILD_BUILD_HOST=larder "${toolchain[@]}" "${@:2}"
 }
