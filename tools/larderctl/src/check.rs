@@ -157,6 +157,11 @@ fn check_locked(directory: &Directory) -> Result<Findings> {
     );
     let objects = check_records(directory, superblock.secret, &mut findings);
     check_segments(directory, superblock.secret, &objects, &mut findings)?;
+    for table in [FileName::Volumes, FileName::Objects] {
+        if findings.segments > 0 && !directory.path.join(table.to_string()).exists() {
+            findings.damaged(table, "missing, so all data is lost");
+        }
+    }
     findings.damage.sort_by(|a, b| a.file.cmp(&b.file));
     Ok(findings)
 }
@@ -237,8 +242,11 @@ fn check_slots(
         Ok(())
     });
     findings.damaged_places(name, &bad, "damaged record");
-    if let Err(error) = scanned {
-        findings.damaged(name, error);
+    match scanned {
+        // The module creates a table with its first record.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => findings.damaged(name, error),
+        Ok(()) => {}
     }
 }
 

@@ -13,7 +13,7 @@ use serde::Serialize;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{fmt, fs, thread};
+use std::{fmt, fs};
 use walkdir::WalkDir;
 
 #[derive(Serialize)]
@@ -226,34 +226,18 @@ pub fn resize(size: Option<u64>, memory: Option<u64>) -> Result<Resized> {
             parameters::write(name, value).context("cannot resize the cache")?;
         }
     }
-    let stats = wait_until_within(size.filter(|&size| size > 0).unwrap_or(u64::MAX))?;
+    // The module returns from the write once the limits hold, unless its disk is sick.
+    let stats = Stats::of_running_cache()?;
+    ensure!(
+        size.is_none_or(|size| size == 0 || stats.get("disk_bytes") <= size),
+        "the size is set, but the cache still uses {}; see `larderctl status`",
+        human_bytes(stats.get("disk_bytes"))
+    );
     Ok(Resized {
         disk_bytes: stats.get("disk_bytes"),
         disk_limit: stats.get("disk_limit"),
         memory_limit: stats.get("memory_limit"),
     })
-}
-
-/// Waits for as long as the cache keeps shrinking.
-fn wait_until_within(size: u64) -> Result<Stats> {
-    const PATIENCE: Duration = Duration::from_secs(60);
-    let (mut least, mut since) = (u64::MAX, Instant::now());
-    loop {
-        let stats = Stats::of_running_cache()?;
-        let used = stats.get("disk_bytes");
-        if used <= size {
-            return Ok(stats);
-        }
-        if used < least {
-            (least, since) = (used, Instant::now());
-        }
-        ensure!(
-            since.elapsed() < PATIENCE,
-            "the size is set, but the cache has stopped shrinking at {}; see `larderctl status`",
-            human_bytes(used)
-        );
-        thread::sleep(Duration::from_millis(100));
-    }
 }
 
 impl fmt::Display for Resized {

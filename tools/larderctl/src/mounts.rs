@@ -25,8 +25,9 @@ use volume_key::NfsSuperblock;
 pub struct Mounts {
     pub all: Vec<Mount>,
     pub volumes: Vec<Volume>,
-    /// Larder's tag, while it runs.
-    own_tag: Option<String>,
+    running: bool,
+    /// The module's parameter, or empty if it is not loaded.
+    own_tag: String,
     chosen_cache: ChosenCache,
     mounted_keys: Vec<String>,
     nfs_superblocks: Vec<NfsSuperblock>,
@@ -39,10 +40,8 @@ impl Mounts {
         Ok(Self {
             all: table::parse_mountinfo(&read_if_present("/proc/self/mountinfo")?),
             volumes: Volume::read_all()?,
-            own_tag: stats
-                .is_started()
-                .then(|| parameters::read("tag"))
-                .transpose()?,
+            running: stats.is_started(),
+            own_tag: parameters::read("tag")?,
             chosen_cache: ChosenCache::read()?,
             mounted_keys: fscache::volume_keys()?,
             nfs_superblocks: NfsSuperblock::parse_all(&read_text_if_present(
@@ -94,14 +93,16 @@ impl Mounts {
 
     fn backend_reason(&self) -> Option<Reason> {
         let ChosenCache { tag, has_backend } = &self.chosen_cache;
-        match (tag, &self.own_tag) {
-            (Some(tag), Some(own)) if tag == own => None,
-            (Some(tag), _) if *has_backend => Some(Reason::OtherBackend {
+        match tag {
+            Some(tag) if self.running && *tag == self.own_tag => None,
+            Some(tag) if *has_backend => Some(Reason::OtherBackend {
                 tag: printable(tag),
             }),
-            (Some(tag), Some(_)) => Some(Reason::OtherTag {
-                tag: printable(tag),
-            }),
+            Some(tag) if !self.own_tag.is_empty() && *tag != self.own_tag => {
+                Some(Reason::OtherTag {
+                    tag: printable(tag),
+                })
+            }
             _ => Some(Reason::NotRunning),
         }
     }

@@ -176,12 +176,26 @@ fn a_broken_summary_is_found() {
 }
 
 #[test]
-fn missing_and_truncated_files_are_damage() {
+fn truncated_files_are_damage() {
     let cache = Cache::new();
-    fs::remove_file(cache.path("volumes")).unwrap();
     cache.write("objects", &[0; 100]);
     cache.write("segment-0000000", &[0; 5000]);
-    assert_eq!(cache.damage().len(), 3);
+    assert_eq!(
+        cache.damage(),
+        [
+            "objects: 1 damaged record, the first at byte 0",
+            "segment-0000000: 5000 bytes is not the size of a segment",
+        ]
+    );
+}
+
+#[test]
+fn only_an_empty_cache_may_lack_a_table() {
+    let cache = Cache::new();
+    fs::remove_file(cache.path("volumes")).unwrap();
+    assert_eq!(cache.damage(), ["volumes: missing, so all data is lost"]);
+    fs::remove_file(cache.path("segment-0000000")).unwrap();
+    assert_eq!(cache.damage(), [""; 0]);
 }
 
 #[test]

@@ -90,12 +90,12 @@ impl fmt::Display for Reason {
             Self::OtherBackend { tag } => write!(
                 f,
                 "another backend has it, under the tag {tag}; stop cachefilesd, then run \
-                 `larderctl stop; larderctl start`"
+                 `larderctl start`"
             ),
             Self::OtherTag { tag } => write!(
                 f,
-                "it holds the tag {tag}, and Larder runs under another; `larderctl stop; \
-                 larderctl start` takes that tag over"
+                "it holds the tag {tag}, and Larder is set to another; `larderctl start` takes \
+                 that tag over"
             ),
             Self::NotRunning => write!(f, "Larder is not running; run `larderctl start`"),
         }

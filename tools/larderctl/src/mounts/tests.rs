@@ -20,7 +20,8 @@ fn machine(mounts: &[&str], keys: &[&str]) -> Mounts {
         all: table::parse_mountinfo(mounts.iter().map(row).collect::<String>().as_bytes()),
         volumes: keys.iter().map(volume).collect(),
         mounted_keys: keys.iter().map(ToString::to_string).collect(),
-        own_tag: Some("farm".into()),
+        running: true,
+        own_tag: "farm".into(),
         chosen_cache: ChosenCache {
             tag: Some("farm".into()),
             has_backend: true,
