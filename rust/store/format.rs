@@ -381,7 +381,9 @@ impl Geometry {
 
     /// Where summary page number `page` starts, if the segment has room for so many.
     pub(crate) fn summary_position(self, page: u32) -> Option<u32> {
-        let position = self.size.checked_sub(page.checked_add(1)?.checked_mul(BLOCK)?)?;
+        let position = self
+            .size
+            .checked_sub(page.checked_add(1)?.checked_mul(BLOCK)?)?;
         (position >= self.data_start()).then_some(position)
     }
 }

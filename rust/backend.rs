@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turns fscache's cookies and netfs's requests into calls on the store.
+//!
+//! A file's state is locked before any of the store's locks.
+
+mod file;
+mod fill;
+mod generation;
+mod parking;
+mod read;
+mod stamp;
+pub(crate) mod target;
+mod warming;
+
+use crate::{
+    store::{health::Condition, local::LocalDisk, metrics::Flow, Mount, Refusal, Store},
+    sys::{
+        folios::Folios,
+        fscache::{self, Cookie},
+        memory::gfp,
+        netfs::{self, Decision, ReadRequest, WriteRequest},
+        power::Sleeper,
+    },
+};
+use file::CachedFile;
+use kernel::{prelude::*, sync::Arc};
+use parking::Parking;
+use warming::Warming;
+
+/// What all the files of a running cache share.
+#[pin_data]
+pub(crate) struct Cache {
+    pub(crate) store: Arc<Store<LocalDisk>>,
+    #[pin]
+    pub(crate) parking: Parking,
+    warming: Arc<Warming>,
+}
+
+impl Cache {
+    pub(crate) fn new(store: Arc<Store<LocalDisk>>) -> Result<Arc<Self>> {
+        let warming = Warming::new()?;
+        Arc::pin_init(
+            pin_init!(Self { store, parking <- Parking::new(), warming }),
+            gfp(),
+        )
+    }
+
+    /// Counts data that should have been stored, and returns the reason for its trace event.
+    fn count_drop(&self, refusal: Refusal, bytes: u64, file_is_stored: bool) -> &'static CStr {
+        let (flow, reason) = match refusal {
+            Refusal::Busy => (Flow::DroppedBacklog, c"backlog"),
+            Refusal::Stale => (Flow::DroppedStale, c"stale"),
+            Refusal::Memory => (Flow::DroppedMemory, c"memory"),
+            Refusal::Space => (Flow::DroppedSpace, c"space"),
+            Refusal::Disk => (Flow::DroppedDisk, c"disk"),
+        };
+        self.store.metrics.flows.add(Flow::Dropped, bytes);
+        self.store.metrics.flows.add(flow, bytes);
+        match refusal {
+            Refusal::Space if file_is_stored => fscache::count_no_write_space(),
+            Refusal::Space => fscache::count_no_create_space(),
+            _ => (),
+        }
+        reason
+    }
+}
+
+impl Sleeper for Cache {
+    fn set_asleep(&self, asleep: bool) {
+        self.store.health.set(Condition::Suspended, asleep);
+        if asleep {
+            // A sick disk must not keep the machine awake, and is reported elsewhere.
+            _ = self.store.sync();
+        } else {
+            self.store.wake_writer();
+        }
+    }
+}
+
+/// The cache as fscache sees it.
+pub(crate) struct Backend(pub(crate) Arc<Cache>);
+
+pub(crate) struct MountedVolume {
+    cache: Arc<Cache>,
+    mount: Mount,
+}
+
+impl fscache::Backend for Backend {
+    type Volume = MountedVolume;
+    type File = Arc<CachedFile>;
+    type Operation = Operation;
+
+    fn open_volume(&self, volume: &fscache::Volume) -> Option<MountedVolume> {
+        let mount = self.0.store.mount(volume.key(), volume.coherency());
+        let mount = mount.inspect_err(|error| {
+            pr_warn!("cannot add a volume ({error:?}); its mount is not cached\n")
+        });
+        Some(MountedVolume {
+            cache: self.0.clone(),
+            mount: mount.ok()?,
+        })
+    }
+
+    fn open_file(volume: &MountedVolume, cookie: &Cookie) -> Option<Arc<CachedFile>> {
+        CachedFile::new(&volume.cache, volume.mount.volume(), cookie).ok()
+    }
+
+    fn invalidate(file: &Arc<CachedFile>, cookie: &Cookie) {
+        file.invalidate(cookie, c"changed");
+    }
+
+    fn begin(file: &Arc<CachedFile>) -> Operation {
+        Operation(file.clone())
+    }
+}
+
+pub(crate) struct Operation(Arc<CachedFile>);
+
+impl netfs::Operation for Operation {
+    type Cursor = read::Cursor;
+
+    fn prepare_read(&self, cursor: &mut read::Cursor, request: &ReadRequest<'_>) -> Decision {
+        cursor.prepare(&self.0, request)
+    }
+
+    fn read(&self, cursor: &mut read::Cursor, folios: Folios) {
+        cursor.serve(&self.0, folios);
+    }
+
+    fn write(&self, request: WriteRequest) {
+        if request.is_fill() {
+            fill::start(&self.0, request);
+        } else {
+            self.overwritten(request.request().cookie());
+        }
+    }
+
+    fn overwritten(&self, cookie: &Cookie) {
+        self.0.invalidate(cookie, c"written");
+    }
+}

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A file that fscache has looked up, and the coherency of what is stored of it.
+
+use super::{
+    generation::{Epoch, Generation},
+    stamp::Stamp,
+    Cache,
+};
+use crate::{
+    store::{Identity, Lane, Lookup, Name, Object, Refusal, Staged, Volume},
+    sys::{
+        fscache::Cookie,
+        memory::gfp,
+        netfs::Request,
+        trace::{self, Span},
+    },
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+struct State {
+    generation: Generation,
+    /// The generation's object, unless eviction has taken it since.
+    object: Option<Arc<Object>>,
+    /// The file for trace events, once a read has shown its inode.
+    whole: Span,
+}
+
+#[pin_data]
+pub(crate) struct CachedFile {
+    pub(super) cache: Arc<Cache>,
+    pub(super) volume: Arc<Volume>,
+    pub(super) name: Name,
+    #[pin]
+    state: Mutex<State>,
+}
+
+/// Shows that a read is open, and so may yet deliver a fill.
+pub(super) struct Ticket {
+    file: Arc<CachedFile>,
+    epoch: Epoch,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.file.state.lock().generation.close_read(self.epoch);
+    }
+}
+
+/// What a read may use and ask for.
+pub(super) struct View {
+    pub(super) object: Option<Arc<Object>>,
+    pub(super) may_fill: bool,
+}
+
+impl CachedFile {
+    pub(super) fn new(
+        cache: &Arc<Cache>,
+        volume: &Arc<Volume>,
+        cookie: &Cookie,
+    ) -> Result<Arc<Self>> {
+        let state = State {
+            generation: Generation::new(),
+            object: None,
+            whole: Span::unknown(),
+        };
+        let file = pin_init!(Self {
+            cache: cache.clone(),
+            volume: volume.clone(),
+            name: cache.store.name(volume, cookie.key()),
+            state <- new_mutex!(state),
+        });
+        Arc::pin_init(file, gfp())
+    }
+
+    fn identity<'a>(&'a self, cookie: &'a Cookie) -> Identity<'a> {
+        Identity {
+            volume: &self.volume,
+            key: cookie.key(),
+            name: self.name,
+        }
+    }
+
+    /// Drops all that is stored of the file, and all that is on its way.
+    pub(super) fn invalidate(&self, cookie: &Cookie, reason: &'static CStr) {
+        self.end_generation(&mut self.state.lock(), cookie, reason);
+    }
+
+    fn end_generation(&self, state: &mut State, cookie: &Cookie, reason: &'static CStr) {
+        state.generation.end();
+        state.object = None;
+        if self.cache.store.invalidate(self.identity(cookie)) {
+            trace::drop(|| (state.whole, reason));
+        }
+    }
+
+    /// Takes the file's stamp, and ends the generation if it is of another. Taking it under the
+    /// lock keeps a thread that has an old one from ending a newer generation.
+    fn check(&self, state: &mut State, request: &Request) -> Option<Stamp> {
+        let stamp = Stamp::take(request.cookie(), request.inode());
+        if state.generation.is_outdated(stamp.as_ref()) {
+            self.end_generation(state, request.cookie(), c"changed");
+        }
+        stamp
+    }
+
+    /// Brings the generation up to date for a read of a file of `size`. Returns `None` if the file
+    /// cannot be cached.
+    pub(super) fn view(
+        this: &Arc<Self>,
+        request: &Request,
+        size: u64,
+        ticket: &mut Option<Ticket>,
+    ) -> Option<View> {
+        let (store, inode) = (&this.cache.store, request.inode());
+        let state = &mut *this.state.lock();
+        let stamp = this.check(state, request)?;
+        let first = state.generation.begin(&stamp);
+        if first || !state.object.as_ref().is_some_and(|object| object.is_live()) {
+            let reason;
+            (state.object, reason) =
+                match store.lookup(this.identity(request.cookie()), stamp.version()) {
+                    Lookup::Found(object) => (Some(object), c"found"),
+                    Lookup::Absent => (None, c"absent"),
+                    Lookup::Changed => (
+                        store
+                            .find(&this.name)
+                            .filter(|heir| store.is_version(heir, stamp.version())),
+                        c"changed",
+                    ),
+                };
+            if first {
+                state.whole = Span::new(inode, request.id(), 0, stamp.size);
+                this.volume.set_device(inode.device());
+                trace::lookup(|| (state.whole, reason));
+            }
+        }
+        let settled = state.generation.settle(|| !inode.is_unclean());
+        if ticket.is_none() {
+            *ticket = Some(Ticket {
+                file: this.clone(),
+                epoch: state.generation.open_read(),
+            });
+        }
+        // The size changed after netfs had shaped the read.
+        let agrees = stamp.size == size;
+        Some(View {
+            object: state.object.clone().filter(|_| agrees),
+            may_fill: settled && agrees,
+        })
+    }
+
+    /// The generation that a fill arriving now is of, and the size of the file.
+    pub(super) fn generation_of_fill(&self, request: &Request) -> Option<(Epoch, u64)> {
+        let state = &mut *self.state.lock();
+        self.check(state, request);
+        let (epoch, stamp) = state.generation.for_fill()?;
+        (!request.inode().has_writer()).then_some((epoch, stamp.size))
+    }
+
+    /// Stores a copy made for `epoch`, unless the file may have changed before it was complete.
+    pub(super) fn insert(
+        &self,
+        request: &Request,
+        epoch: Epoch,
+        lane: Lane,
+        staged: &Staged,
+    ) -> Result<(), Refusal> {
+        let state = &mut *self.state.lock();
+        self.check(state, request);
+        let current = state
+            .generation
+            .for_fill()
+            .filter(|&(current, _)| current == epoch);
+        let (_, stamp) = current
+            .filter(|_| !request.inode().has_writer())
+            .ok_or(Refusal::Stale)?;
+        let (file, known) = (self.identity(request.cookie()), state.object.as_ref());
+        state.object = Some(
+            self.cache
+                .store
+                .insert(file, stamp.version(), known, lane, staged)?,
+        );
+        Ok(())
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        self.state.lock().object.is_some()
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fills that wait for room in staging. Reclaim and unmount can wait for their folios, so none
+//! waits long.
+
+use super::fill::Fill;
+use crate::{
+    store::{gauge::Gauge, signal::Signal, Refusal},
+    sys::{
+        memory::gfp,
+        thread::{breathe, now, SECOND},
+    },
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Mutex,
+    },
+};
+
+/// Long enough for the burst in which writeback delivers a client's fills. If the disk stalls,
+/// they are dropped much sooner.
+const DEADLINE: u64 = 20 * SECOND;
+/// While a fill has waited this long, no more are asked for.
+const BACKLOG: u64 = 5 * SECOND;
+/// A stall raises no signal, and nor does a reader that lets go of staged data.
+const POLL: u64 = SECOND / 10;
+
+#[pin_data]
+pub(crate) struct Parking {
+    /// Oldest first, and `None` once closed.
+    #[pin]
+    arrivals: Mutex<Option<KVVec<Fill>>>,
+    #[pin]
+    arrived: Signal,
+    bytes: Gauge,
+    /// When the fill at the front arrived, or 0.
+    front_since: Atomic<u64>,
+}
+
+impl Parking {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            arrivals <- new_mutex!(Some(KVVec::new())),
+            arrived <- Signal::new(),
+            bytes: Gauge::new(),
+            front_since: Atomic::new(0),
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes.get()
+    }
+
+    pub(super) fn is_backlogged(&self, time: u64) -> bool {
+        let since = self.front_since.load(Relaxed);
+        since != 0 && time.saturating_sub(since) > BACKLOG
+    }
+
+    pub(super) fn park(&self, fill: Fill) {
+        let mut arrivals = self.arrivals.lock();
+        let room = (*arrivals)
+            .as_mut()
+            .and_then(|queue| queue.reserve(1, gfp()).ok().map(|()| queue));
+        let Some(queue) = room else {
+            drop(arrivals);
+            return fill.finish(Err(Refusal::Memory));
+        };
+        self.bytes.add(fill.remaining());
+        _ = queue.push_within_capacity(fill);
+        self.arrived.raise();
+    }
+
+    /// Makes `run` return. No fills may be left.
+    pub(crate) fn close(&self) {
+        *self.arrivals.lock() = None;
+        self.arrived.raise();
+    }
+
+    /// Feeds parked fills to the store, whose `progress` makes room.
+    pub(crate) fn run(&self, progress: &Signal) {
+        loop {
+            let seen = self.arrived.count();
+            let Some(fills) = (*self.arrivals.lock()).as_mut().map(core::mem::take) else {
+                return;
+            };
+            for fill in fills {
+                self.feed(fill, progress);
+            }
+            self.front_since.store(0, Relaxed);
+            _ = self.arrived.wait(seen, None);
+        }
+    }
+
+    fn feed(&self, mut fill: Fill, progress: &Signal) {
+        let bytes = fill.remaining();
+        self.front_since.store(fill.timer.started, Relaxed);
+        let result = loop {
+            let (seen, time) = (progress.count(), now());
+            match fill.advance(time) {
+                Err(Refusal::Busy) if time < fill.timer.started + DEADLINE => {
+                    _ = progress.wait(seen, Some(POLL))
+                }
+                result => break result,
+            }
+        };
+        fill.finish(result);
+        self.bytes.sub(bytes);
+        breathe();
+    }
+}

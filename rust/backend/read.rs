@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads: the choice between hit and miss, and the serving of hits.
+
+use super::file::{CachedFile, Ticket, View};
+use crate::{
+    store::{
+        metrics::{Flow, Timed},
+        Object, ReadError, Refusal, Store,
+    },
+    sys::{
+        folios::Folios,
+        fscache,
+        netfs::{Decision, ReadRequest},
+        thread::now,
+        trace::{self, Span},
+    },
+};
+use core::ops::Range;
+use kernel::{prelude::*, sync::Arc};
+
+/// A hit between `prepare` and `serve`.
+struct Hit {
+    object: Arc<Object>,
+    span: Span,
+    decided: u64,
+}
+
+/// One netfs read's progress through its range.
+#[derive(Default)]
+pub(crate) struct Cursor {
+    ticket: Option<Ticket>,
+    hit: Option<Hit>,
+    /// Netfs may cut a miss short and offer the rest again. The answer then stands, so that
+    /// nothing is counted twice and no folio is part hit and part miss.
+    miss_end: u64,
+    store: bool,
+}
+
+/// Whether the first folio of `wanted` is wholly cached, and where the folios like it end.
+/// `wanted` stops at the end of the file, and folios beyond go with those before.
+fn split(
+    wanted: &Range<u64>,
+    folio_sizes: impl Iterator<Item = usize>,
+    cached_run: impl Fn(Range<u64>) -> Option<Range<u64>>,
+) -> (bool, u64) {
+    let covers = |run: &Option<Range<u64>>, start, end| {
+        run.as_ref()
+            .is_some_and(|run| run.start <= start && run.end >= end)
+    };
+    let mut run = cached_run(wanted.clone());
+    if run.is_none() || covers(&run, wanted.start, wanted.end) {
+        return (run.is_some(), u64::MAX);
+    }
+    let (mut start, mut first) = (wanted.start, None);
+    for size in folio_sizes {
+        if start >= wanted.end {
+            break;
+        }
+        if run.as_ref().is_some_and(|run| run.end <= start) {
+            run = cached_run(start..wanted.end);
+        }
+        let end = start + size as u64;
+        let cached = covers(&run, start, end.min(wanted.end));
+        if *first.get_or_insert(cached) != cached {
+            return (!cached, start);
+        }
+        start = end;
+    }
+    (false, u64::MAX)
+}
+
+impl CachedFile {
+    fn count(&self, flow: Flow, bytes: u64) {
+        self.cache.store.metrics.flows.add(flow, bytes);
+        self.volume.flows.add(flow, bytes);
+    }
+
+    /// Decides whether to store a miss, and returns the reason for its trace event.
+    fn judge_miss(&self, view: &View, bytes: Range<u64>, time: u64) -> (bool, &'static CStr) {
+        let (cache, len) = (&self.cache, bytes.end - bytes.start);
+        let insist = view
+            .object
+            .as_ref()
+            .is_some_and(|object| object.is_pinned())
+            || cache.warming.includes(&self.name);
+        if !cache.store.admit(&self.name, bytes, insist) {
+            cache.store.metrics.flows.add(Flow::Declined, len);
+            return (false, c"declined");
+        }
+        let refuse = |refusal| cache.count_drop(refusal, len, view.object.is_some());
+        match cache.store.health.check_storing(time) {
+            Err(refusal) => (false, refuse(refusal)),
+            Ok(()) if !view.may_fill => {
+                refuse(Refusal::Stale);
+                (false, c"unsettled")
+            }
+            Ok(()) if cache.parking.is_backlogged(time) && !insist => {
+                (false, refuse(Refusal::Busy))
+            }
+            Ok(()) => (true, c"absent"),
+        }
+    }
+}
+
+impl Cursor {
+    pub(super) fn prepare(&mut self, file: &Arc<CachedFile>, read: &ReadRequest<'_>) -> Decision {
+        let (request, store) = (read.request, &file.cache.store);
+        let (offset, offered) = (
+            request.offset(),
+            request.offset().saturating_add(request.len() as u64),
+        );
+        if offset >= read.file_size {
+            // Netfs fills this with zeros.
+            return Decision::Miss {
+                len: request.len(),
+                store: false,
+            };
+        }
+        if offset < self.miss_end {
+            return Decision::Miss {
+                len: (self.miss_end - offset) as usize,
+                store: self.store,
+            };
+        }
+        let started = now();
+        let wanted = offset..offered.min(read.file_size);
+        let span = |end: u64| {
+            Span::new(
+                request.inode(),
+                request.id(),
+                offset,
+                end.min(wanted.end) - offset,
+            )
+        };
+
+        let has_writer = request.inode().has_writer();
+        let view = (read.is_for_reader() && !has_writer)
+            .then(|| CachedFile::view(file, request, read.file_size, &mut self.ticket));
+        let Some(view) = view.flatten() else {
+            store.metrics.flows.add(Flow::Bypassed, wanted.end - offset);
+            trace::bypass(|| {
+                (
+                    span(offered),
+                    if has_writer {
+                        c"writer"
+                    } else {
+                        c"unsupported"
+                    },
+                )
+            });
+            return self.miss(offset..offered, false);
+        };
+
+        let stalled = store.health.is_stalled(started);
+        let object = view.object.as_ref().filter(|_| !stalled);
+        let (cached, end) = split(&wanted, read.folio_sizes(), |bytes| {
+            object?.cached_run(bytes)
+        });
+        let end = end.min(offered);
+        if let Some(object) = object.filter(|_| cached) {
+            let decided = store.metrics.finish(Timed::Lookup, started);
+            self.hit = Some(Hit {
+                object: object.clone(),
+                span: span(end),
+                decided,
+            });
+            return Decision::Hit {
+                len: (end - offset) as usize,
+            };
+        }
+        let bytes = offset..end.min(wanted.end);
+        file.count(Flow::Miss, bytes.end - offset);
+        let (fill, reason) = if stalled
+            && view
+                .object
+                .as_ref()
+                .is_some_and(|object| object.cached_run(bytes.clone()).is_some())
+        {
+            (false, c"overdue")
+        } else {
+            file.judge_miss(&view, bytes, started)
+        };
+        store.metrics.finish(Timed::Lookup, started);
+        trace::miss(|| (span(end), reason));
+        self.miss(offset..end, fill)
+    }
+
+    fn miss(&mut self, bytes: Range<u64>, store: bool) -> Decision {
+        (self.miss_end, self.store) = (bytes.end, store);
+        Decision::Miss {
+            len: (bytes.end - bytes.start) as usize,
+            store,
+        }
+    }
+
+    pub(super) fn serve(&mut self, file: &Arc<CachedFile>, folios: Folios) {
+        let Some(Hit {
+            object,
+            span,
+            decided,
+        }) = self.hit.take()
+        else {
+            return;
+        };
+        let (store, file) = (&file.cache.store, file.clone());
+        let timer = store.metrics.timer(decided);
+        fscache::count_read();
+        trace::read_start(|| (timer.id, span, c""));
+        let done = move |folios: Folios, result: Result<(), ReadError>, ended: u64| {
+            file.count(
+                if result.is_ok() {
+                    Flow::Hit
+                } else {
+                    Flow::Miss
+                },
+                span.len,
+            );
+            file.cache
+                .store
+                .metrics
+                .record(Timed::Read, ended.saturating_sub(timer.started));
+            if result == Err(ReadError::Checksum) {
+                trace::checksum_failure(|| (span, c"data"));
+            }
+            trace::read_done(|| (timer.id, span, outcome(result)));
+            if result.is_ok() {
+                folios.complete();
+            }
+        };
+        Store::read(store, object, span.offset, folios, decided, done);
+    }
+}
+
+fn outcome(result: Result<(), ReadError>) -> &'static CStr {
+    match result {
+        Ok(()) => c"ok",
+        Err(ReadError::Checksum) => c"checksum",
+        Err(ReadError::Io(_) | ReadError::WouldWait) => c"io",
+        Err(ReadError::Gone) => c"gone",
+        Err(ReadError::Memory) => c"memory",
+    }
+}
+
+#[cfg(larder_kunit)]
+#[kunit_tests(larder_folios)]
+mod tests {
+    use super::*;
+
+    /// Splits a read of four folios of 16 bytes, in a file that ends at `end`.
+    fn split_with(end: u64, runs: &[(u64, u64)]) -> (bool, u64) {
+        let cached_run = |bytes: Range<u64>| {
+            let mut runs = runs.iter().map(|&(start, end)| start..end);
+            runs.find(|run| run.end > bytes.start && run.start < bytes.end)
+        };
+        let (cached, stop) = split(&(0..end), [16; 4].into_iter(), cached_run);
+        (cached, stop.min(64))
+    }
+
+    #[test]
+    fn all_or_nothing() {
+        assert_eq!(split_with(64, &[]), (false, 64));
+        assert_eq!(split_with(64, &[(0, 64)]), (true, 64));
+    }
+
+    #[test]
+    fn a_partly_cached_folio_is_a_miss() {
+        assert_eq!(split_with(64, &[(0, 40)]), (true, 32));
+        assert_eq!(split_with(64, &[(0, 8), (20, 64)]), (false, 32));
+        assert_eq!(split_with(64, &[(4, 28), (36, 60)]), (false, 64));
+    }
+
+    #[test]
+    fn the_last_folio_needs_only_the_end_of_the_file() {
+        assert_eq!(split_with(40, &[(0, 40)]), (true, 64));
+        assert_eq!(split_with(40, &[(32, 40)]), (false, 32));
+    }
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A file that an operator has named, found in the store by its cookie's keys.
+
+pub(crate) use super::warming::Insistence;
+use super::{stamp::Stamp, Cache};
+use crate::{
+    store::{Identity, Mount, Name, Object, Refusal},
+    sys::{
+        fscache::Cookie,
+        netfile::NetFile,
+        thread::{now, SECOND},
+    },
+};
+use core::ops::Range;
+use kernel::{prelude::*, sync::Arc};
+
+/// The file as it is at one moment.
+pub(crate) struct Target<'a> {
+    cache: &'a Cache,
+    cookie: &'a Cookie,
+    mount: Mount,
+    name: Name,
+    stamp: Stamp,
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Busy | Refusal::Stale => EAGAIN,
+            Refusal::Memory => ENOMEM,
+            Refusal::Space => ENOSPC,
+            Refusal::Disk => EIO,
+        }
+    }
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn new(cache: &'a Cache, file: &'a NetFile) -> Result<Self> {
+        let cookie = file.cookie().ok_or(ENXIO)?;
+        let stamp = Stamp::take(cookie, file.inode()).ok_or(EOPNOTSUPP)?;
+        let mount = cache
+            .store
+            .mount(cookie.volume().key(), cookie.volume().coherency())?;
+        let name = cache.store.name(mount.volume(), cookie.key());
+        Ok(Self {
+            cache,
+            cookie,
+            mount,
+            name,
+            stamp,
+        })
+    }
+
+    fn identity(&self) -> Identity<'_> {
+        Identity {
+            volume: self.mount.volume(),
+            key: self.cookie.key(),
+            name: self.name,
+        }
+    }
+
+    fn object(&self) -> Option<Arc<Object>> {
+        let store = &self.cache.store;
+        store
+            .find(&self.name)
+            .filter(|object| store.is_version(object, self.stamp.version()))
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.stamp.size
+    }
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.cache
+            .store
+            .find(&self.name)
+            .is_some_and(|object| object.is_pinned())
+    }
+
+    pub(crate) fn resident(&self, bytes: Range<u64>) -> u64 {
+        self.object().map_or(0, |object| object.resident(bytes))
+    }
+
+    /// The first of `bytes` that the file has and the cache has not.
+    pub(crate) fn first_missing(&self, bytes: Range<u64>) -> Option<u64> {
+        let run = self
+            .object()
+            .and_then(|object| object.cached_run(bytes.clone()));
+        let missing = run
+            .filter(|run| run.start <= bytes.start)
+            .map_or(bytes.start, |run| run.end.max(bytes.start));
+        (missing < bytes.end.min(self.size())).then_some(missing)
+    }
+
+    /// Fails with the reason why nothing can be stored, if there is one.
+    pub(crate) fn check_storing(&self) -> Result {
+        Ok(self.cache.store.health.check_storing(now())?)
+    }
+
+    pub(crate) fn insist(&self) -> Result<Insistence> {
+        Insistence::new(&self.cache.warming, self.name)
+    }
+
+    pub(crate) fn pin(&self) -> Result {
+        let (store, deadline) = (&self.cache.store, now() + 20 * SECOND);
+        loop {
+            let seen = store.progress.count();
+            match store.pin(self.identity(), self.stamp.version()) {
+                Err(Refusal::Busy | Refusal::Stale) if now() < deadline => {
+                    self.check_storing()?;
+                    store.progress.wait(seen, Some(SECOND / 10))?;
+                }
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    pub(crate) fn unpin(&self) -> Result {
+        Ok(self
+            .cache
+            .store
+            .unpin(self.identity(), self.stamp.version())?)
+    }
+
+    pub(crate) fn evict(&self) {
+        if let Some(object) = self.cache.store.find(&self.name) {
+            self.cache.store.discard(&object);
+        }
+    }
+}

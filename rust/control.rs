@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the administrator sees: parameters, reports and requests.
+
+mod config;
+mod current;
+pub(crate) mod report;
+mod requests;
+mod running;
+
+pub(crate) use current::Current;
+
+use crate::sys::params::Parameters;
+use config::Config;
+use core::fmt;
+use kernel::{prelude::*, sync::Arc};
+use running::Running;
+
+enum Phase {
+    /// Parameters are being collected for `init`.
+    Loading,
+    Active {
+        current: Arc<Current>,
+        running: Option<Running>,
+    },
+    Unloading,
+}
+
+/// The parameters, and the cache that they start and stop.
+pub(crate) struct Control {
+    config: Config,
+    phase: Phase,
+}
+
+impl Control {
+    pub(crate) const fn new() -> Self {
+        Self {
+            config: Config::new(),
+            phase: Phase::Loading,
+        }
+    }
+
+    /// Acts on the parameters given at load time, and from now on at each change.
+    pub(crate) fn activate(&mut self, current: Arc<Current>) -> Result {
+        let running = Running::start(&self.config, &current)?;
+        self.phase = Phase::Active { current, running };
+        Ok(())
+    }
+
+    pub(crate) fn deactivate(&mut self) {
+        self.phase = Phase::Unloading;
+    }
+}
+
+impl Parameters for Control {
+    fn set(&mut self, name: &[u8], value: &[u8]) -> Result {
+        let mut config = self.config;
+        config.set(name, value)?;
+        match &mut self.phase {
+            Phase::Loading => (),
+            Phase::Unloading => return Err(ENODEV),
+            Phase::Active { running, .. } if config.dir.is_empty() => *running = None,
+            Phase::Active {
+                current,
+                running: running @ None,
+            } => *running = Running::start(&config, current)?,
+            Phase::Active {
+                running: Some(running),
+                ..
+            } => {
+                if !config.is_same_cache(&self.config) {
+                    pr_err!(
+                        "{} cannot change while the cache runs; empty dir first\n",
+                        config::quoted(name)
+                    );
+                    return Err(EBUSY);
+                }
+                running.reconfigure(config.settings()?)?;
+            }
+        }
+        self.config = config;
+        Ok(())
+    }
+
+    fn get(&self, name: &[u8], out: &mut dyn fmt::Write) -> fmt::Result {
+        self.config.show(name, out)
+    }
+}

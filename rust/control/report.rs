@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files in `/proc/fs/larder`, described in `Documentation/monitoring.rst`.
+
+use super::Current;
+use crate::{
+    backend::Cache,
+    store::{
+        metrics::{Count, Flow, Timed},
+        Usage, Volume,
+    },
+    sys::proc::{Directory, Report},
+};
+use core::fmt::{self, Write};
+use kernel::{prelude::*, sync::Arc};
+
+pub(crate) fn register(current: Arc<Current>) -> Result<Directory<Current>> {
+    Directory::new(c"fs/larder", current)?
+        .with::<Stats>()?
+        .with::<Volumes>()?
+        .with::<Latency>()
+}
+
+/// A report that has the same shape whether or not a cache is running.
+trait CacheReport {
+    const NAME: &'static CStr;
+
+    fn show(cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result;
+}
+
+impl<R: CacheReport> Report<Current> for R {
+    const NAME: &'static CStr = R::NAME;
+
+    fn show(current: &Current, out: &mut dyn Write) -> fmt::Result {
+        current
+            .with(|cache| Ok(R::show(Some(cache), out)))
+            .unwrap_or_else(|_| R::show(None, out))
+    }
+}
+
+struct Stats;
+
+impl CacheReport for Stats {
+    const NAME: &'static CStr = c"stats";
+
+    fn show(cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+        // Parked bytes are read first, as they become uncommitted ones.
+        let parked = cache.map_or(0, |cache| cache.parking.bytes());
+        let store = cache.map(|cache| &cache.store);
+        let usage = store.map_or_else(Usage::default, |store| store.usage());
+        writeln!(
+            out,
+            "state {}",
+            store.map_or("stopped", |store| store.health.state())
+        )?;
+        for &(flow, name) in Flow::ALL {
+            let (bytes, requests) = store.map_or((0, 0), |store| store.metrics.flows.get(flow));
+            writeln!(out, "{name}_bytes {bytes}\n{name}_requests {requests}")?;
+        }
+        for &(count, name) in Count::ALL {
+            writeln!(
+                out,
+                "{name} {}",
+                store.map_or(0, |store| store.metrics.get(count))
+            )?;
+        }
+        [
+            ("objects", usage.objects),
+            ("segments", usage.segments),
+            ("cached_bytes", usage.cached_bytes),
+            ("pending_bytes", usage.pending_bytes + parked),
+            ("pinned_bytes", usage.pinned_bytes),
+            ("pinned_limit", usage.pinned_limit),
+            ("disk_bytes", usage.disk_bytes),
+            ("disk_limit", usage.disk_limit),
+            ("memory_bytes", usage.memory_bytes),
+            ("memory_index_bytes", usage.memory_index_bytes),
+            ("memory_limit", usage.memory_limit),
+        ]
+        .iter()
+        .try_for_each(|(name, value)| writeln!(out, "{name} {value}"))
+    }
+}
+
+struct Volumes;
+
+impl Volumes {
+    fn line(volume: &Volume, out: &mut dyn Write) -> fmt::Result {
+        const MINOR_BITS: u32 = 20;
+        write!(
+            out,
+            "{} {} ",
+            volume.id,
+            if volume.is_mounted() { "yes" } else { "no" }
+        )?;
+        match volume.device() {
+            Some(device) => write!(
+                out,
+                "{}:{}",
+                device >> MINOR_BITS,
+                device % (1 << MINOR_BITS)
+            )?,
+            None => out.write_char('-')?,
+        }
+        write!(out, " {} {} ", volume.objects.get(), volume.cached.get())?;
+        for (bytes, requests) in [Flow::Hit, Flow::Miss].map(|flow| volume.flows.get(flow)) {
+            write!(out, "{bytes} {requests} ")?;
+        }
+        // Parts of the key come from the server.
+        for &byte in &volume.key {
+            match byte {
+                b'!'..=b'~' if byte != b'\\' => out.write_char(byte.into())?,
+                _ => write!(out, "\\x{byte:02x}")?,
+            }
+        }
+        writeln!(out)
+    }
+}
+
+impl CacheReport for Volumes {
+    const NAME: &'static CStr = c"volumes";
+
+    fn show(cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+        writeln!(out, "id mounted dev objects cached_bytes hit_bytes hit_requests miss_bytes miss_requests key")?;
+        cache.map_or(Ok(()), |cache| {
+            cache
+                .store
+                .try_for_each_volume(|volume| Self::line(volume, out))
+        })
+    }
+}
+
+struct Latency;
+
+impl CacheReport for Latency {
+    const NAME: &'static CStr = c"latency";
+
+    fn show(cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+        for &(operation, name) in Timed::ALL {
+            let latency = cache.map(|cache| cache.store.metrics.latency(operation));
+            let buckets = latency.as_ref().map_or(&[][..], |latency| &latency.buckets);
+            let (min, max, total) = latency.as_ref().map_or((0, 0, 0), |latency| {
+                (latency.min, latency.max, latency.total)
+            });
+            let count: u64 = buckets.iter().sum();
+            let mean = total.checked_div(count).unwrap_or(0);
+            writeln!(
+                out,
+                "{name} count {count} min_ns {min} mean_ns {mean} max_ns {max} total_ns {total}"
+            )?;
+            write!(out, "{name} histogram")?;
+            for (bucket, count) in buckets.iter().enumerate().filter(|(_, &count)| count > 0) {
+                write!(out, " {}:{count}", 1u64 << bucket)?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Starting and stopping the cache. All that can be refused is checked before the disk changes.
+
+use super::{config::Config, Current};
+use crate::{
+    backend::{Backend, Cache},
+    store::{format::DIRECTORY, limits::Settings, local::LocalDisk, Store, Writer},
+    sys::{
+        directory::{Directory, Location},
+        file,
+        fscache::{self, Claim, Registration},
+        memory::{NoFs, Shrinker},
+        power::Notifier,
+        thread::Thread,
+    },
+};
+use kernel::{prelude::*, str::CString, sync::Arc};
+
+/// Logs why the cache cannot start, and evaluates to the error.
+macro_rules! refuse {
+    ($error:expr, $($message:tt)+) => {{
+        pr_err!("cannot start: {}\n", format_args!($($message)+));
+        $error
+    }};
+}
+
+fn find_location(config: &Config) -> Result<Location> {
+    let dir = config.dir.as_str();
+    let location = Location::find(config.dir.as_cstr()).map_err(|error| match error {
+        _ if error == ENOENT => refuse!(error, "the directory {dir} does not exist"),
+        _ if error == ENOTDIR => refuse!(error, "{dir} is not a directory"),
+        _ => refuse!(error, "cannot look up {dir} ({error:?})"),
+    })?;
+    if !location.is_on_ext() {
+        let kind = location.filesystem_name().to_str().unwrap_or_default();
+        return Err(refuse!(EOPNOTSUPP, "{dir} is on an unsuitable filesystem ({kind}); it must be on a local ext4, ext3 or ext2"));
+    }
+    if location.is_read_only() {
+        return Err(refuse!(EROFS, "{dir} is on a read-only filesystem"));
+    }
+    if location.is_frozen() {
+        return Err(refuse!(EBUSY, "{dir} is on a frozen filesystem"));
+    }
+    Ok(location)
+}
+
+fn claim_tag(config: &Config) -> Result<Claim> {
+    let tag = config.tag.as_str();
+    let claim = Claim::new(config.tag.as_cstr()).map_err(|error| match error {
+        _ if error == EBUSY => refuse!(
+            error,
+            "another backend holds the mounts: the tag {tag} is in use; stop cachefilesd first"
+        ),
+        _ => refuse!(error, "cannot register with fscache ({error:?})"),
+    })?;
+    if claim.is_shadowed() {
+        return Err(refuse!(
+            EBUSY,
+            "another backend holds the mounts, or held them, under a tag other than {tag}; stop it, and use the tag that /proc/fs/fscache/caches shows"
+        ));
+    }
+    Ok(claim)
+}
+
+fn open_directory(config: &Config, location: &Location) -> Result<Directory> {
+    let (dir, label) = (config.dir.as_str(), config.secctx.as_str());
+    let credentials = location
+        .credentials(label.as_bytes())
+        .map_err(|error| match error {
+            _ if error == EOPNOTSUPP => {
+                refuse!(error, "secctx is set, but no security module takes a label")
+            }
+            _ => refuse!(error, "cannot act under secctx '{label}' ({error:?})"),
+        })?;
+    let name = CString::try_from_fmt(format_args!("{DIRECTORY}"))?;
+    let directory = location
+        .enter(&name, &credentials)
+        .map_err(|error| match error {
+            _ if error == ENOTDIR || error == ELOOP => refuse!(
+                error,
+                "{dir}/{DIRECTORY} is a symlink, or otherwise not a directory"
+            ),
+            _ if error == EACCES || error == EPERM => {
+                refuse!(error, "access to {dir}/{DIRECTORY} is denied; check secctx")
+            }
+            _ => refuse!(error, "cannot open or create {dir}/{DIRECTORY} ({error:?})"),
+        })?;
+    if !directory.is_private_to_root() {
+        return Err(refuse!(
+            EPERM,
+            "{dir}/{DIRECTORY} is not root's own: it must be owned by root, with mode 0700"
+        ));
+    }
+    if !directory.is_beside(location) {
+        return Err(refuse!(
+            EXDEV,
+            "{dir}/{DIRECTORY} is a mount point; give it as dir instead"
+        ));
+    }
+    directory.try_lock().map_err(|error| match error {
+        _ if error == EAGAIN => refuse!(
+            EBUSY,
+            "the cache in {dir} is in use: something else has it locked"
+        ),
+        _ => refuse!(error, "cannot lock {dir}/{DIRECTORY} ({error:?})"),
+    })?;
+    Ok(directory)
+}
+
+/// A cache and all that runs for it. Dropping it stops them in order.
+pub(super) struct Running {
+    current: Arc<Current>,
+    cache: Arc<Cache>,
+    writer: Option<Thread>,
+    feeder: Option<Thread>,
+    registration: Option<Registration<Backend>>,
+    notifier: Option<Notifier<Cache>>,
+    _shrinker: Shrinker<Store<LocalDisk>>,
+    /// Last, so that it comes after the store's own files.
+    _closer: Closer,
+}
+
+/// Lets the filesystem be unmounted as soon as the cache has stopped.
+struct Closer;
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        file::finish_closing();
+    }
+}
+
+impl Running {
+    /// Starts the cache in `config.dir`, if that is set.
+    pub(super) fn start(config: &Config, current: &Arc<Current>) -> Result<Option<Self>> {
+        if config.dir.is_empty() {
+            return Ok(None);
+        }
+        let (dir, settings) = (config.dir.as_str(), config.settings()?);
+        let location = find_location(config)?;
+        let claim = claim_tag(config)?;
+        let disk = LocalDisk::new(open_directory(config, &location)?)?;
+
+        let _nofs = NoFs::enter();
+        let writer =
+            Writer::open(disk, settings, fscache::count_culled).map_err(|error| match error {
+                // The store has said which format it found.
+                _ if error == EPROTO => error,
+                _ => refuse!(error, "cannot open the cache in {dir} ({error:?})"),
+            })?;
+        let cache = Cache::new(writer.store().clone())?;
+        let mut running = Self {
+            current: current.clone(),
+            _shrinker: Shrinker::register(c"larder", cache.store.clone())?,
+            cache: cache.clone(),
+            writer: None,
+            feeder: None,
+            registration: None,
+            notifier: None,
+            _closer: Closer,
+        };
+        let fed = cache.clone();
+        running.writer = Some(Thread::spawn(c"larder-write", || writer.run())?);
+        running.feeder = Some(Thread::spawn(c"larder-fill", move || {
+            fed.parking.run(&fed.store.progress)
+        })?);
+        running.notifier = Some(Notifier::register(cache.clone())?);
+        running.registration = Some(Registration::new(claim, Backend(cache.clone()))?);
+
+        let usage = cache.store.usage();
+        pr_info!(
+            "caching in {dir}: {} files and {} MiB found, up to {} MiB\n",
+            usage.objects,
+            usage.cached_bytes >> 20,
+            usage.disk_limit >> 20
+        );
+        current.set(Some(cache));
+        Ok(Some(running))
+    }
+
+    /// Returns once the new limits hold, unless the disk is sick.
+    pub(super) fn reconfigure(&self, settings: Settings) -> Result {
+        let _nofs = NoFs::enter();
+        self.cache.store.configure(settings).inspect_err(|_| {
+            pr_err!("cannot lower size: the pinned files would not fit; unpin some first\n");
+        })?;
+        _ = self.cache.store.sync();
+        Ok(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _nofs = NoFs::enter();
+        self.current.set(None);
+        self.notifier = None;
+        // This waits for reads and fills, which need both threads.
+        self.registration = None;
+        self.cache.parking.close();
+        self.feeder = None;
+        self.cache.store.disk.drain();
+        self.cache.store.finish();
+        self.writer = None;
+    }
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the store needs of a disk, so that tests can simulate one.
+
+use super::{fill::Source, format::FileName};
+pub(crate) use crate::sys::{
+    directory::Supply,
+    task::{Job, Task, Transfer},
+};
+use kernel::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Read,
+    /// Also creates the file.
+    Write,
+}
+
+/// The state of the filesystem.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Space {
+    pub(crate) bytes: Supply,
+    pub(crate) inodes: Supply,
+    /// What the cache's directory itself takes.
+    pub(crate) directory: u64,
+}
+
+/// A directory of files.
+pub(crate) trait Disk: Send + Sync + Sized + 'static {
+    type File: DiskFile;
+    type Pages: Pages;
+
+    fn open(&self, name: FileName, mode: Mode) -> Result<Self::File>;
+    fn remove(&self, name: FileName) -> Result;
+    fn list(&self) -> Result<KVVec<FileName>>;
+    fn space(&self) -> Result<Space>;
+
+    /// Whether a write would block until somebody thaws the filesystem.
+    fn is_frozen(&self) -> bool;
+
+    /// Resumes `task` where it may wait.
+    fn defer<J: Job>(&self, task: Task<J>);
+
+    /// Reads whole blocks straight into the task's pages, and then resumes it. With `nowait`, it
+    /// may fail only because it would have had to wait before starting.
+    fn transfer<J: Job<Pages = Self::Pages>>(
+        &self,
+        task: Task<J>,
+        transfers: KVec<Transfer<Self::File>>,
+        nowait: bool,
+    );
+}
+
+/// An open file. I/O on a segment must be in whole blocks, from memory aligned likewise.
+pub(crate) trait DiskFile: Send + Sync + 'static {
+    fn size(&self) -> u64;
+
+    /// The disk space that the file takes.
+    fn allocated(&self) -> u64;
+
+    /// Reads `len` bytes, or up to the end of the file.
+    fn read(&self, position: u64, len: usize) -> Result<KVVec<u8>>;
+
+    /// Writes `parts` one after another. A power cut before `sync` may keep any of the sectors.
+    fn write(&self, position: u64, parts: &[&[u8]]) -> Result;
+
+    fn set_size(&self, size: u64) -> Result;
+
+    /// Sets the size, and reserves the space if the filesystem can.
+    fn allocate(&self, size: u64) -> Result;
+
+    fn sync(&self) -> Result;
+}
+
+/// The memory that a hit fills.
+pub(crate) trait Pages: Source + Send + 'static {
+    fn len(&self) -> usize;
+
+    /// Calls `visit` with each piece of a part in turn. Pieces end at block boundaries.
+    fn visit(&mut self, offset: usize, len: usize, visit: impl FnMut(&mut [u8]));
+
+    /// Copies `bytes` in at `offset`.
+    fn put(&mut self, offset: usize, mut bytes: &[u8]) {
+        self.visit(offset, bytes.len(), |piece| {
+            if let Some((head, rest)) = bytes.split_at_checked(piece.len()) {
+                piece.copy_from_slice(head);
+                bytes = rest;
+            }
+        });
+    }
+}

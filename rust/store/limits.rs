@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The administrator's limits, and what follows from them.
+
+use super::{
+    disk::Supply,
+    format::{Geometry, CHUNK},
+};
+
+pub(crate) const MIB: u64 = 1 << 20;
+pub(crate) const MIN_SIZE: u64 = 64 * MIB;
+pub(crate) const MAX_SIZE: u64 = 64 << 40;
+pub(crate) const MIN_MEMORY: u64 = 16 * MIB;
+
+/// Percentages of a filesystem's blocks or inodes that are to stay free.
+#[derive(Clone, Copy)]
+pub(crate) struct Thresholds {
+    pub(crate) run: u8,
+    pub(crate) cull: u8,
+    pub(crate) stop: u8,
+}
+
+impl Thresholds {
+    pub(crate) const DEFAULT: Self = Self {
+        run: 7,
+        cull: 5,
+        stop: 1,
+    };
+
+    pub(crate) fn are_ordered(&self) -> bool {
+        self.stop < self.cull && self.cull < self.run && self.run < 100
+    }
+
+    /// The free amount that the cache does not grow into.
+    pub(super) fn floor(&self, supply: Supply, nocull: bool) -> u64 {
+        percent(supply.total, if nocull { self.stop } else { self.cull })
+    }
+
+    /// How much culling has to free.
+    pub(super) fn shortfall(&self, supply: Supply) -> u64 {
+        if supply.free >= percent(supply.total, self.cull) {
+            return 0;
+        }
+        percent(supply.total, self.run).saturating_sub(supply.free)
+    }
+
+    pub(super) fn forbids_storing(&self, supply: Supply) -> bool {
+        supply.free < percent(supply.total, self.stop)
+    }
+}
+
+fn percent(total: u64, share: u8) -> u64 {
+    total.saturating_mul(share.into()).div_ceil(100)
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    /// The cap on disk use, or 0.
+    pub(crate) size: u64,
+    pub(crate) memory: u64,
+    pub(crate) blocks: Thresholds,
+    pub(crate) inodes: Thresholds,
+    pub(crate) nocull: bool,
+}
+
+impl Settings {
+    pub(super) fn max_size(&self) -> u64 {
+        if self.size == 0 {
+            MAX_SIZE
+        } else {
+            self.size
+        }
+    }
+}
+
+/// The rest is left for eviction to work in.
+pub(super) fn pinned_limit(disk_limit: u64) -> u64 {
+    percent(disk_limit, 70)
+}
+
+/// Enough segments that evicting one costs little, and few enough to keep them all open.
+pub(super) fn geometry_for(disk_limit: u64) -> Geometry {
+    Geometry::within(disk_limit / 64)
+}
+
+/// How `memory` is divided.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    /// Fills on their way to the disk.
+    pub(super) staging: u64,
+    /// How much of that goes into one write.
+    pub(super) batch: u32,
+    pub(super) windows: u64,
+    pub(super) checksums: u64,
+    pub(super) index: u64,
+}
+
+impl Budget {
+    #[inline]
+    pub(super) fn new(memory: u64) -> Self {
+        let staging = (memory / 4).min(64 * MIB);
+        let batch = (staging / 4).min(2 * MIB);
+        // The writer packs one batch and carries another, and each may overshoot by a chunk.
+        let writer = 2 * (batch + u64::from(CHUNK));
+        let windows = (memory / 8).min(32 * MIB);
+        let checksums = memory / 16;
+        Self {
+            staging,
+            batch: batch as u32,
+            windows,
+            checksums,
+            index: memory.saturating_sub(staging + writer + windows + checksums),
+        }
+    }
+}
+
+/// Where eviction starts, so that fills seldom meet the limit itself.
+pub(super) fn high_water(limit: u64) -> u64 {
+    limit - limit / 16
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counters and latency histograms, as `Documentation/monitoring.rst` describes them.
+
+use crate::sys::{percpu::Counters, thread::now};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum $name { $($variant,)* }
+
+        impl $name {
+            pub(crate) const ALL: &'static [(Self, &'static str)] = &[$((Self::$variant, $text),)*];
+        }
+    };
+}
+
+named_enum! {
+    /// Something counted both in bytes and in requests.
+    Flow {
+        Hit = "hit",
+        Miss = "miss",
+        Bypassed = "bypassed",
+        Stored = "stored",
+        Declined = "declined",
+        Dropped = "dropped",
+        DroppedBacklog = "dropped_backlog",
+        DroppedStale = "dropped_stale",
+        DroppedMemory = "dropped_memory",
+        DroppedSpace = "dropped_space",
+        DroppedDisk = "dropped_disk",
+    }
+}
+
+named_enum! {
+    Count {
+        EvictedBytes = "evicted_bytes",
+        EvictedSegments = "evicted_segments",
+        CarriedBytes = "carried_bytes",
+        RewrittenBytes = "rewritten_bytes",
+        InvalidatedBytes = "invalidated_bytes",
+        InvalidatedObjects = "invalidated_objects",
+        ChecksumFailures = "checksum_failures",
+        IoErrors = "io_errors",
+    }
+}
+
+named_enum! {
+    /// An operation whose duration is recorded.
+    Timed {
+        Lookup = "lookup",
+        Read = "read",
+        Fill = "fill",
+        Commit = "commit",
+        Evict = "evict",
+    }
+}
+
+/// Bucket `n` counts durations below `1 << n` nanoseconds, and the last one all longer ones too.
+pub(crate) const BUCKETS: usize = 42;
+const TIMED: usize = Timed::ALL.len();
+
+/// Bytes and requests for each of the first `N / 2` kinds of [`Flow`].
+pub(crate) struct Flows<const N: usize>(Counters<N>);
+
+impl<const N: usize> Flows<N> {
+    pub(crate) fn new() -> Result<Self> {
+        Counters::new().map(Self)
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, flow: Flow, bytes: u64) {
+        self.0.add(2 * flow as usize, bytes);
+        self.0.add(2 * flow as usize + 1, 1);
+    }
+
+    /// Bytes and requests.
+    pub(crate) fn get(&self, flow: Flow) -> (u64, u64) {
+        (
+            self.0.sum(2 * flow as usize),
+            self.0.sum(2 * flow as usize + 1),
+        )
+    }
+}
+
+/// The durations of one kind of operation, in nanoseconds.
+pub(crate) struct Latency {
+    pub(crate) min: u64,
+    pub(crate) max: u64,
+    pub(crate) total: u64,
+    pub(crate) buckets: [u64; BUCKETS],
+}
+
+/// An operation under way.
+#[derive(Clone, Copy)]
+pub(crate) struct Timer {
+    /// Pairs its trace events.
+    pub(crate) id: u64,
+    pub(crate) started: u64,
+}
+
+pub(crate) struct Metrics {
+    pub(crate) flows: Flows<{ 2 * Flow::ALL.len() }>,
+    counts: Counters<{ Count::ALL.len() }>,
+    /// For each operation, its buckets and then its total.
+    durations: Counters<{ TIMED * (BUCKETS + 1) }>,
+    /// Shared by all CPUs, as they soon stop changing.
+    extremes: [(Atomic<u64>, Atomic<u64>); TIMED],
+}
+
+impl Metrics {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self {
+            flows: Flows::new()?,
+            counts: Counters::new()?,
+            durations: Counters::new()?,
+            extremes: core::array::from_fn(|_| (Atomic::new(u64::MAX), Atomic::new(0))),
+        })
+    }
+
+    pub(crate) fn add(&self, count: Count, amount: u64) {
+        self.counts.add(count as usize, amount);
+    }
+
+    pub(crate) fn get(&self, count: Count) -> u64 {
+        self.counts.sum(count as usize)
+    }
+
+    /// Numbers an operation that began at `started`.
+    #[inline]
+    pub(crate) fn timer(&self, started: u64) -> Timer {
+        static NEXT_ID: Atomic<u64> = Atomic::new(1);
+        Timer {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            started,
+        }
+    }
+
+    /// Records an operation that ends now, and returns the time.
+    #[inline]
+    pub(crate) fn finish(&self, operation: Timed, started: u64) -> u64 {
+        let ended = now();
+        self.record(operation, ended.saturating_sub(started));
+        ended
+    }
+
+    #[inline]
+    pub(crate) fn record(&self, operation: Timed, duration: u64) {
+        let base = operation as usize * (BUCKETS + 1);
+        let bucket = (u64::BITS - duration.leading_zeros()) as usize;
+        self.durations.add(base + bucket.min(BUCKETS - 1), 1);
+        self.durations.add(base + BUCKETS, duration);
+        let (min, max) = &self.extremes[operation as usize];
+        improve(min, duration, |new, old| new < old);
+        improve(max, duration, |new, old| new > old);
+    }
+
+    pub(crate) fn latency(&self, operation: Timed) -> Latency {
+        let base = operation as usize * (BUCKETS + 1);
+        let (min, max) = &self.extremes[operation as usize];
+        let max = max.load(Relaxed);
+        Latency {
+            min: min.load(Relaxed).min(max),
+            max,
+            total: self.durations.sum(base + BUCKETS),
+            buckets: core::array::from_fn(|bucket| self.durations.sum(base + bucket)),
+        }
+    }
+}
+
+#[inline]
+fn improve(record: &Atomic<u64>, value: u64, beats: impl Fn(u64, u64) -> bool) {
+    let mut old = record.load(Relaxed);
+    while beats(value, old) {
+        old = record
+            .cmpxchg(old, value, Relaxed)
+            .map_or_else(|current| current, |_| value);
+    }
+}

@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Segments in memory. One exists from its first staged byte, before it has a file.
+
+use super::{
+    disk::Disk,
+    fill::Refusal,
+    format::{DataSeed, Geometry},
+    gauge::vector_footprint,
+    policy::Lane,
+    Store,
+};
+use crate::sys::memory::gfp;
+use kernel::{
+    alloc::AllocError,
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic},
+        Arc, Mutex,
+    },
+};
+
+/// The memory of a segment and its open file, inode and dentry, roughly.
+const SEGMENT_MEMORY: u64 = 2048;
+
+/// A chunk that has had data in a segment. Listing them lets eviction work without the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Member {
+    pub(super) slot: u32,
+    pub(super) chunk: u32,
+}
+
+/// A segment file, in use or spare.
+#[derive(Clone, Copy)]
+pub(super) struct SegmentFile {
+    pub(super) number: u32,
+    pub(super) geometry: Geometry,
+    /// What it counts for against `size`.
+    pub(super) charge: u64,
+}
+
+pub(super) struct State<F> {
+    /// The file and a read-only handle, from the first write until eviction.
+    pub(super) file: Option<(SegmentFile, Arc<F>)>,
+    /// The checksum table, while it is still growing.
+    pub(super) checksums: KVVec<u8>,
+    members: KVVec<Member>,
+}
+
+impl<F> State<F> {
+    fn memory(&self) -> usize {
+        vector_footprint(&self.checksums) + vector_footprint(&self.members)
+    }
+}
+
+#[pin_data]
+pub(super) struct Segment<F> {
+    /// Its place in the table, which extents know it by. Eviction frees it for reuse.
+    pub(super) number: u32,
+    pub(super) sequence: u64,
+    pub(super) geometry: Geometry,
+    pub(super) seed: DataSeed,
+    /// Data before this is in the file, and the rest in the log.
+    pub(super) written: Atomic<u32>,
+    /// Where the data ends once no more is added, and 0 until then.
+    pub(super) end: Atomic<u32>,
+    #[pin]
+    pub(super) state: Mutex<State<F>>,
+}
+
+impl<F> Segment<F> {
+    pub(super) fn written(&self) -> u32 {
+        self.written.load(Acquire)
+    }
+
+    /// Returns `None` once the segment has been evicted.
+    pub(super) fn handle(&self) -> Option<Arc<F>> {
+        self.state
+            .lock()
+            .file
+            .as_ref()
+            .map(|(_, handle)| handle.clone())
+    }
+
+    pub(super) fn members(&self) -> impl Iterator<Item = Member> + '_ {
+        (0..).map_while(|index| self.state.lock().members.get(index).copied())
+    }
+}
+
+pub(super) struct SegmentTable<F> {
+    segments: KVVec<Option<Arc<Segment<F>>>>,
+    /// Has room for every number, so that freeing one cannot fail.
+    free: KVVec<u32>,
+}
+
+impl<F> SegmentTable<F> {
+    pub(super) fn new() -> Self {
+        Self {
+            segments: KVVec::new(),
+            free: KVVec::new(),
+        }
+    }
+
+    pub(super) fn count(&self) -> u32 {
+        (self.segments.len() - self.free.len()) as u32
+    }
+
+    fn take_number(&mut self) -> Result<u32, AllocError> {
+        if let Some(number) = self.free.pop() {
+            return Ok(number);
+        }
+        let number = self.segments.len();
+        self.free.reserve(number + 1, gfp())?;
+        self.segments.push(None, gfp())?;
+        Ok(number as u32)
+    }
+
+    fn set(&mut self, number: u32, segment: Option<Arc<Segment<F>>>) {
+        if segment.is_none() {
+            _ = self.free.push_within_capacity(number);
+        }
+        if let Some(place) = self.segments.get_mut(number as usize) {
+            *place = segment;
+        }
+    }
+}
+
+impl<D: Disk> Store<D> {
+    pub(super) fn segment(&self, number: u32) -> Option<Arc<Segment<D::File>>> {
+        self.segments.lock().segments.get(number as usize)?.clone()
+    }
+
+    pub(super) fn add_segment(
+        &self,
+        sequence: u64,
+        geometry: Geometry,
+        lane: Lane,
+    ) -> Result<Arc<Segment<D::File>>, Refusal> {
+        let number = self.segments.lock().take_number()?;
+        let state = State {
+            file: None,
+            checksums: KVVec::new(),
+            members: KVVec::new(),
+        };
+        let segment = pin_init!(Segment {
+            seed: self.secret.data_seed(sequence),
+            written: Atomic::new(geometry.data_start()),
+            number,
+            sequence,
+            geometry,
+            end: Atomic::new(0),
+            state <- new_mutex!(state),
+        });
+        let segment = Arc::pin_init(segment, gfp()).ok().filter(|_| {
+            self.resizing_policy(|policy| policy.add_segment(number, lane))
+                .is_ok()
+        });
+        self.segments.lock().set(number, segment.clone());
+        segment
+            .inspect(|_| self.index_memory.add(SEGMENT_MEMORY))
+            .ok_or(Refusal::Memory)
+    }
+
+    pub(super) fn with_segment<T>(
+        &self,
+        segment: &Segment<D::File>,
+        action: impl FnOnce(&mut State<D::File>) -> T,
+    ) -> T {
+        self.index_memory
+            .track(&mut *segment.state.lock(), State::memory, action)
+    }
+
+    pub(super) fn add_member(
+        &self,
+        segment: &Segment<D::File>,
+        member: Member,
+    ) -> Result<(), AllocError> {
+        self.with_segment(segment, |state| {
+            // Interleaved readers each come back to their chunk a little later.
+            if state
+                .members
+                .iter()
+                .rev()
+                .take(32)
+                .any(|&recent| recent == member)
+            {
+                return Ok(());
+            }
+            state.members.push(member, gfp())
+        })
+    }
+
+    /// Frees a segment that no extent points to any more, and returns its file.
+    pub(super) fn remove_segment(&self, segment: &Segment<D::File>) -> Option<SegmentFile> {
+        let file = self.with_segment(segment, |state| {
+            (state.checksums, state.members) = (KVVec::new(), KVVec::new());
+            state.file.take()
+        });
+        self.windows.lock().forget(segment.sequence);
+        self.resizing_policy(|policy| policy.remove_segment(segment.number));
+        self.segments.lock().set(segment.number, None);
+        self.index_memory.sub(SEGMENT_MEMORY);
+        file.map(|(file, _)| file)
+    }
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Evicting segments, and carrying forward what has earned it. Readers are never waited for: one
+//! whose segment is overwritten under it fails its checksum, and goes to the server.
+
+use super::Writer;
+use crate::store::{
+    disk::Disk,
+    extents::{chunk_blocks, Extent},
+    fill::Staged,
+    gauge::Charge,
+    log::Stream,
+    metrics::{Count, Timed},
+    object::Object,
+    reader::{ReadError, Wait},
+    segment::{Member, Segment},
+};
+use crate::sys::{
+    memory::gfp,
+    thread::{breathe, now},
+    trace,
+};
+use kernel::prelude::*;
+
+/// What eviction is for, which decides what it may take and what it carries forward.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Goal {
+    /// Takes only segments with nothing in them.
+    Tidy,
+    /// Room for a new segment. Carries what is pinned or what the policy wants.
+    Room,
+    /// Room in the index. Carries what is pinned.
+    Index,
+    /// A hard cap. Carries what is pinned, unless nothing else is left to take.
+    Cap,
+    /// Giving something back when nothing can be written. Passes over anything pinned.
+    Release,
+}
+
+/// What happens to a victim's data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Carry {
+    Nothing,
+    Pinned,
+    PinnedAndWanted,
+}
+
+/// The extents that a chunk has in a segment.
+fn extents_in(object: &Object, member: Member, segment: u32) -> impl Iterator<Item = Extent> + '_ {
+    let mut rest = chunk_blocks(member.chunk);
+    core::iter::from_fn(move || {
+        let extent = object
+            .extents
+            .lock()
+            .as_ref()?
+            .within(rest.clone())
+            .find(|extent| extent.segment == segment)?;
+        rest.start = extent.end();
+        Some(extent)
+    })
+}
+
+fn bytes_in(object: &Object, member: Member, segment: u32) -> u32 {
+    extents_in(object, member, segment)
+        .map(|extent| extent.len(object.size()))
+        .sum()
+}
+
+impl<D: Disk> Writer<D> {
+    /// Evicts until `reached`, and returns whether it got there.
+    pub(super) fn evict_until(
+        &mut self,
+        goal: Goal,
+        reached: impl Fn(&Self) -> bool,
+    ) -> Result<bool> {
+        // By then every segment has been offered, and what is left is pinned.
+        let mut patience = 2 * self.store.segments.lock().count() + 4;
+        // Room is sought in the middle of a write, when the open segments have to stay open.
+        let mut may_seal = !matches!(goal, Goal::Tidy | Goal::Room);
+        while !reached(self) {
+            let carry = match goal {
+                Goal::Cap if patience == 0 => Carry::Nothing,
+                _ if patience == 0 => return Ok(false),
+                Goal::Tidy | Goal::Release => Carry::Nothing,
+                Goal::Index | Goal::Cap => Carry::Pinned,
+                Goal::Room => Carry::PinnedAndWanted,
+            };
+            patience = patience.saturating_sub(1);
+            let mut policy = self.store.policy.lock();
+            let number = if goal == Goal::Tidy {
+                policy.empty_segment()
+            } else {
+                policy.victim()
+            };
+            drop(policy);
+            let Some(victim) = number.and_then(|number| self.store.segment(number)) else {
+                if !core::mem::take(&mut may_seal) {
+                    return Ok(false);
+                }
+                self.seal_open_segments()?;
+                continue;
+            };
+            let pinned = self.pinned_bytes(&victim);
+            let spare = match carry {
+                Carry::Nothing => goal == Goal::Release && pinned > 0,
+                // Copying it would gain next to nothing.
+                _ => pinned >= u64::from(victim.geometry.size()) * 13 / 16,
+            };
+            if spare {
+                self.store.policy.lock().spare(victim.number);
+            } else {
+                self.evict(&victim, carry)
+                    .inspect_err(|_| self.store.policy.lock().spare(victim.number))?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Makes what is in the open segments available for eviction.
+    fn seal_open_segments(&mut self) -> Result {
+        for stream in Stream::ALL {
+            self.store.seal(&mut self.store.log.lock(), stream);
+        }
+        self.write_out(&Stream::ALL)?;
+        self.sync_segments(&Stream::ALL)
+    }
+
+    fn pinned_bytes(&self, segment: &Segment<D::File>) -> u64 {
+        if self.store.pinned.get() == 0 {
+            return 0;
+        }
+        let pinned = |member: Member| {
+            let object = self
+                .store
+                .object_in(member.slot)
+                .filter(|object| object.is_pinned())?;
+            Some(u64::from(bytes_in(&object, member, segment.number)))
+        };
+        segment.members().filter_map(pinned).sum()
+    }
+
+    fn evict(&mut self, victim: &Segment<D::File>, carry: Carry) -> Result {
+        let timer = self.store.metrics.timer(now());
+        trace::evict_start(|| (timer.id, 0, Ok(())));
+        let mut evicted = 0;
+        let result = self.carry_forward(victim, carry);
+        if result.is_ok() {
+            for member in victim.members() {
+                let (bytes, removed) = self.store.forget_member(member, victim.number, 0);
+                evicted += bytes;
+                if removed {
+                    (self.store.on_cull)();
+                }
+                breathe();
+            }
+            self.release_segment(victim);
+            self.store.metrics.add(Count::EvictedBytes, evicted);
+            self.store.metrics.add(Count::EvictedSegments, 1);
+        }
+        self.store.metrics.finish(Timed::Evict, timer.started);
+        trace::evict_done(|| (timer.id, evicted, result));
+        self.store.health.writer_is_working();
+        result
+    }
+
+    fn carry_forward(&mut self, victim: &Segment<D::File>, carry: Carry) -> Result {
+        let mut carried = 0;
+        for member in victim.members().take_while(|_| carry != Carry::Nothing) {
+            let Some(object) = self.store.object_in(member.slot) else {
+                continue;
+            };
+            let wanted = || {
+                let (chunk, bytes) = (
+                    object.label.name.chunk_key(member.chunk),
+                    bytes_in(&object, member, victim.number),
+                );
+                bytes > 0 && self.store.policy.lock().carry(victim.number, chunk, bytes)
+            };
+            if !(object.is_pinned() || carry == Carry::PinnedAndWanted && wanted()) {
+                continue;
+            }
+            for extent in extents_in(&object, member, victim.number) {
+                self.store.health.writer_is_working();
+                let staged = self.read_back(victim, &object, extent);
+                let staged = staged.map_err(|error| self.store.note_read_error(victim, error));
+                if staged
+                    .is_ok_and(|staged| self.store.append(Stream::Carry, &object, &staged).is_ok())
+                {
+                    carried += u64::from(extent.len(object.size()));
+                    self.write_closed(&[Stream::Carry], u64::MAX)?;
+                }
+            }
+        }
+        if carried == 0 {
+            return Ok(());
+        }
+        self.store.metrics.add(Count::CarriedBytes, carried);
+        // The data was committed long ago, and must be again before its old place is reused.
+        self.write_out(&[Stream::Carry])?;
+        self.sync_segments(&[Stream::Carry])
+    }
+
+    fn read_back(
+        &self,
+        segment: &Segment<D::File>,
+        object: &Object,
+        extent: Extent,
+    ) -> Result<Staged, ReadError> {
+        let (store, len) = (&self.store, extent.len(object.size()));
+        // The budget keeps room for this beside staging, which only this thread can empty.
+        let charge =
+            |len| Charge::within(&store.staging_memory, len, u64::MAX).ok_or(ReadError::Memory);
+        let copy = |_, out: &mut KVVec<u8>| {
+            let bytes = extent.position..extent.position + len;
+            store.read_through_windows(segment, bytes, 0, Wait::Allowed, |bytes| {
+                Ok(out.extend_from_slice(bytes, gfp())?)
+            })
+        };
+        Staged::new(
+            extent.offset()..extent.offset() + u64::from(len),
+            object.size(),
+            charge,
+            copy,
+        )
+    }
+}

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers over the C interfaces that the `kernel` crate lacks. All `unsafe` is here.
+//!
+//! Direct reclaim can wait for a fill, and a fill can wait for any of Larder's locks. So every
+//! thread and callback started here runs in a [`memory::NoFs`] scope.
+
+mod bindings;
+pub(crate) mod cred;
+pub(crate) mod device;
+pub(crate) mod directory;
+pub(crate) mod file;
+pub(crate) mod folios;
+pub(crate) mod fscache;
+pub(crate) mod hash;
+pub(crate) mod inode;
+pub(crate) mod memory;
+pub(crate) mod netfile;
+pub(crate) mod netfs;
+pub(crate) mod params;
+pub(crate) mod percpu;
+pub(crate) mod power;
+pub(crate) mod proc;
+pub(crate) mod sort;
+pub(crate) mod task;
+pub(crate) mod thread;
+pub(crate) mod trace;

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Inodes, local and remote.
+
+use super::bindings;
+use kernel::types::Opaque;
+
+/// A `struct inode`. Its attributes can change at any time, so each read is a snapshot.
+#[repr(transparent)]
+pub(crate) struct Inode(Opaque<bindings::inode>);
+
+impl Inode {
+    /// # Safety
+    ///
+    /// `inode` must stay valid for `'a`.
+    pub(super) unsafe fn from_raw<'a>(inode: *mut bindings::inode) -> &'a Self {
+        // SAFETY: The type is transparent, and the caller vouches for the lifetime.
+        unsafe { &*inode.cast() }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::inode {
+        self.0.get()
+    }
+
+    pub(super) fn superblock(&self) -> *mut bindings::super_block {
+        // SAFETY: The inode is valid, and this field never changes.
+        unsafe { (*self.as_raw()).i_sb }
+    }
+
+    pub(super) fn filesystem_magic(&self) -> usize {
+        // SAFETY: A superblock outlives its inodes, and this field never changes.
+        unsafe { (*self.superblock()).s_magic }
+    }
+
+    pub(super) fn filesystem_name(&self) -> &core::ffi::CStr {
+        // SAFETY: A superblock outlives its inodes and pins its type, whose name is constant.
+        unsafe { core::ffi::CStr::from_ptr((*(*self.superblock()).s_type).name.cast()) }
+    }
+
+    /// The kernel's `dev_t` of the filesystem.
+    pub(crate) fn device(&self) -> u32 {
+        // SAFETY: A superblock outlives its inodes, and this field never changes.
+        unsafe { (*self.superblock()).s_dev }
+    }
+
+    #[allow(clippy::unnecessary_cast)] // Older kernels have an `unsigned long` here.
+    pub(crate) fn number(&self) -> u64 {
+        // SAFETY: The inode is valid.
+        unsafe { (*self.as_raw()).i_ino as u64 }
+    }
+
+    pub(super) fn mode(&self) -> u32 {
+        // SAFETY: The inode is valid.
+        unsafe { (*self.as_raw()).i_mode }.into()
+    }
+
+    pub(super) fn is_regular(&self) -> bool {
+        self.mode() & bindings::S_IFMT == bindings::S_IFREG
+    }
+
+    pub(super) fn is_roots(&self) -> bool {
+        // SAFETY: The inode is valid.
+        unsafe { (*self.as_raw()).i_uid.val == 0 }
+    }
+
+    /// Whether this is a regular file whose page cache holds what the server holds.
+    pub(crate) fn is_plain_file(&self) -> bool {
+        // SAFETY: The inode is valid.
+        self.is_regular() && !unsafe { bindings::larder_inode_is_encrypted(self.as_raw()) }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        // SAFETY: The inode is valid.
+        unsafe { bindings::larder_inode_size(self.as_raw()) }.unsigned_abs()
+    }
+
+    /// The disk space that it takes.
+    pub(super) fn allocated(&self) -> u64 {
+        // SAFETY: The inode is valid.
+        unsafe { bindings::larder_inode_allocated(self.as_raw()) }
+    }
+
+    /// The modification time and the change time, as seconds and nanoseconds.
+    pub(crate) fn times(&self) -> [(i64, u32); 2] {
+        let inode = self.as_raw();
+        // SAFETY: The inode is valid.
+        unsafe {
+            [
+                bindings::larder_inode_mtime(inode),
+                bindings::larder_inode_ctime(inode),
+            ]
+        }
+        .map(|time| (time.tv_sec, time.tv_nsec as u32))
+    }
+
+    pub(crate) fn has_writer(&self) -> bool {
+        // SAFETY: The inode is valid.
+        unsafe { bindings::larder_inode_has_writer(self.as_raw()) }
+    }
+
+    /// Whether any of its folios is dirty or under writeback.
+    pub(crate) fn is_unclean(&self) -> bool {
+        // SAFETY: The inode is valid.
+        unsafe { bindings::larder_inode_is_unclean(self.as_raw()) }
+    }
+}

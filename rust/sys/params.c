@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Declares the module parameters, as Rust has neither string nor writable ones. */
+
+#include <linux/module.h>
+
+#include "shims.h"
+
+/* Defined by export_parameters!() */
+int larder_param_set(const char *name, const char *value);
+int larder_param_get(const char *name, char *buffer, size_t size);
+
+/* The name in struct kernel_param has a prefix when built in; the argument never has. */
+static int set(const char *value, const struct kernel_param *param)
+{
+	return larder_param_set(param->arg, value ?: "");
+}
+
+static int get(char *buffer, const struct kernel_param *param)
+{
+	return larder_param_get(param->arg, buffer, PAGE_SIZE);
+}
+
+static const struct kernel_param_ops ops = {
+	.flags = KERNEL_PARAM_OPS_FL_NOARG,
+	.set = set,
+	.get = get,
+};
+
+#define PARAMETER(name, description)			\
+	module_param_cb(name, &ops, #name, 0644);	\
+	MODULE_PARM_DESC(name, description)
+
+PARAMETER(dir, "Cache directory; setting it starts the cache, emptying it stops");
+PARAMETER(size, "Cap on disk use, 64M to 64T (default: free space only)");
+PARAMETER(memory, "Cap on memory use, from 16M (default: 1/16 of RAM)");
+PARAMETER(tag, "Name of the cache in fscache (default: CacheFiles)");
+PARAMETER(secctx, "Security label for access to the cache's files");
+PARAMETER(brun, "Free blocks at which culling ends, in % (default: 7)");
+PARAMETER(bcull, "Free blocks below which culling starts, in % (default: 5)");
+PARAMETER(bstop, "Free blocks below which nothing is stored, in % (default: 1)");
+PARAMETER(frun, "Free inodes at which culling ends, in % (default: 7)");
+PARAMETER(fcull, "Free inodes below which culling starts, in % (default: 5)");
+PARAMETER(fstop, "Free inodes below which nothing is stored, in % (default: 1)");
+PARAMETER(nocull, "When full, stop storing instead of evicting (default: N)");
+
+void larder_params_lock(void)
+{
+	kernel_param_lock(THIS_MODULE);
+}
+
+void larder_params_unlock(void)
+{
+	kernel_param_unlock(THIS_MODULE);
+}

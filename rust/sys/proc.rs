@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Read-only files in `/proc`.
+
+use super::{bindings, memory::NoFs};
+use core::{fmt, ptr::NonNull};
+use kernel::{prelude::*, sync::Arc};
+
+/// The contents of one file.
+pub(crate) trait Report<T> {
+    const NAME: &'static CStr;
+
+    fn show(data: &T, out: &mut dyn fmt::Write) -> fmt::Result;
+}
+
+/// A directory of reports on a `T`.
+///
+/// # Invariants
+///
+/// `entry` is an owned directory, and the private data of its files is `data`.
+pub(crate) struct Directory<T> {
+    entry: NonNull<bindings::proc_dir_entry>,
+    data: Arc<T>,
+}
+
+// SAFETY: Any thread may remove the directory, and `T` can be shared.
+unsafe impl<T: Send + Sync> Send for Directory<T> {}
+// SAFETY: A shared reference offers nothing.
+unsafe impl<T: Send + Sync> Sync for Directory<T> {}
+
+impl<T: Send + Sync> Directory<T> {
+    pub(crate) fn new(path: &CStr, data: Arc<T>) -> Result<Self> {
+        // SAFETY: `path` is a C string, which is copied.
+        let entry = unsafe { bindings::proc_mkdir(path.as_char_ptr(), core::ptr::null_mut()) };
+        let entry = NonNull::new(entry).ok_or(ENOMEM)?;
+        Ok(Self { entry, data })
+    }
+
+    /// Adds a file that anyone can read.
+    pub(crate) fn with<R: Report<T>>(self) -> Result<Self> {
+        let (name, data) = (
+            R::NAME.as_char_ptr(),
+            Arc::as_ptr(&self.data).cast_mut().cast(),
+        );
+        let show = Some(Self::show_callback::<R> as _);
+        // SAFETY: The directory is valid, and the file is removed with it, before `data` goes.
+        let file = unsafe {
+            bindings::proc_create_single_data(name, 0o444, self.entry.as_ptr(), show, data)
+        };
+        (!file.is_null()).then_some(self).ok_or(ENOMEM)
+    }
+
+    /// # Safety
+    ///
+    /// Only for the kernel to call on a file made by `with`.
+    unsafe extern "C" fn show_callback<R: Report<T>>(
+        file: *mut bindings::seq_file,
+        _record: *mut c_void,
+    ) -> c_int {
+        let _nofs = NoFs::enter();
+        // SAFETY: By the type invariants.
+        let data = unsafe { &*(*file).private.cast::<T>() };
+        R::show(data, &mut Output(file)).map_or(ENOMEM.to_errno(), |()| 0)
+    }
+}
+
+impl<T> Drop for Directory<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariants it is ours. This waits for readers.
+        unsafe { bindings::proc_remove(self.entry.as_ptr()) }
+    }
+}
+
+/// # Invariants
+///
+/// The file is being shown by this task.
+struct Output(*mut bindings::seq_file);
+
+impl fmt::Write for Output {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        // SAFETY: By the type invariant. On overflow the kernel retries with a larger buffer.
+        unsafe { bindings::seq_write(self.0, text.as_ptr().cast(), text.len()) };
+        Ok(())
+    }
+}

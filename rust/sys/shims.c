@@ -1,0 +1,388 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Symbols for the macros and inline functions that Rust cannot call. */
+
+#include <linux/cred.h>
+#include <linux/filelock.h>
+#include <linux/init_task.h>
+#include <linux/iov_iter.h>
+#include <linux/kthread.h>
+#include <linux/mount.h>
+#include <linux/sched/mm.h>
+#include <linux/security.h>
+#include <linux/siphash.h>
+#include <trace/events/fscache.h>
+
+#include "shims.h"
+
+unsigned int larder_nofs_save(void)
+{
+	return memalloc_nofs_save();
+}
+
+void larder_nofs_restore(unsigned int flags)
+{
+	memalloc_nofs_restore(flags);
+}
+
+u64 larder_total_memory(void)
+{
+	return (u64)totalram_pages() << PAGE_SHIFT;
+}
+
+u64 __percpu *larder_counters_alloc(size_t count)
+{
+	return __alloc_percpu(count * sizeof(u64), __alignof__(u64));
+}
+
+void larder_counter_add(u64 __percpu *counter, u64 amount)
+{
+	this_cpu_add(*counter, amount);
+}
+
+u64 larder_counter_sum(u64 __percpu *counter)
+{
+	u64 sum = 0;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		sum += READ_ONCE(*per_cpu_ptr(counter, cpu));
+	return sum;
+}
+
+u64 larder_siphash(const void *data, size_t len, u64 key0, u64 key1)
+{
+	const siphash_key_t key = { { key0, key1 } };
+
+	return siphash(data, len, &key);
+}
+
+struct task_struct *larder_thread_run(int (*body)(void *), void *data, const char *name)
+{
+	struct task_struct *task = kthread_create(body, data, "%s", name);
+
+	if (!IS_ERR(task))
+		wake_up_process(get_task_struct(task));
+	return task;
+}
+
+struct workqueue_struct *larder_workqueue_alloc(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM, 0, name);
+}
+
+void larder_work_queue(struct workqueue_struct *queue, struct work_struct *work, work_func_t body)
+{
+	INIT_WORK(work, body);
+	queue_work(queue, work);
+}
+
+int larder_pm_register(struct notifier_block *block)
+{
+	return register_pm_notifier(block);
+}
+
+void larder_pm_unregister(struct notifier_block *block)
+{
+	unregister_pm_notifier(block);
+}
+
+void larder_cond_resched(void)
+{
+	cond_resched();
+}
+
+void larder_synchronize_tasks(void)
+{
+	synchronize_rcu();
+	synchronize_rcu_tasks();
+}
+
+struct cred *larder_kernel_cred(void)
+{
+	return prepare_kernel_cred(&init_task);
+}
+
+const struct cred *larder_override_creds(const struct cred *cred)
+{
+	return override_creds(cred);
+}
+
+void larder_revert_creds(const struct cred *cred)
+{
+	revert_creds(cred);
+}
+
+void larder_put_cred(const struct cred *cred)
+{
+	put_cred(cred);
+}
+
+int larder_secctx_to_secid(const char *label, u32 len, u32 *secid)
+{
+	return security_secctx_to_secid(label, len, secid);
+}
+
+struct mnt_idmap *larder_mnt_idmap(const struct vfsmount *mnt)
+{
+	return mnt_idmap(mnt);
+}
+
+const struct path *larder_file_path(const struct file *file)
+{
+	return &file->f_path;
+}
+
+struct qstr larder_qstr(const char *name)
+{
+	return QSTR(name);
+}
+
+bool larder_is_frozen(const struct super_block *sb)
+{
+	return READ_ONCE(sb->s_writers.frozen) != SB_UNFROZEN;
+}
+
+void larder_end_dirop(struct dentry *dentry)
+{
+	end_dirop(dentry);
+}
+
+int larder_try_flock(struct file *file)
+{
+	struct file_lock lock;
+
+	locks_init_lock(&lock);
+	lock.c.flc_file = file;
+	lock.c.flc_owner = file;
+	lock.c.flc_flags = FL_FLOCK;
+	lock.c.flc_type = F_WRLCK;
+	lock.fl_end = OFFSET_MAX;
+	return locks_lock_file_wait(file, &lock);
+}
+
+void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait)
+{
+	init_sync_kiocb(iocb, file);
+	iocb->ki_pos = pos;
+	if (nowait)
+		iocb->ki_flags |= IOCB_NOWAIT;
+}
+
+void larder_kvec_iter(struct iov_iter *iter, bool dest, const struct kvec *parts, size_t count,
+		      size_t len)
+{
+	iov_iter_kvec(iter, dest ? ITER_DEST : ITER_SOURCE, parts, count, len);
+}
+
+void larder_iter_narrow(struct iov_iter *iter, size_t offset, size_t len)
+{
+	iov_iter_advance(iter, offset);
+	iov_iter_truncate(iter, len);
+}
+
+size_t larder_iter_count(const struct iov_iter *iter)
+{
+	return iov_iter_count(iter);
+}
+
+size_t larder_iter_visit(struct iov_iter *iter, void *context, iov_step_f step)
+{
+	return iterate_and_advance_kernel(iter, iov_iter_count(iter), context, NULL, step);
+}
+
+/* The queue position of an iterator that stands at the start of a folio. */
+const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot)
+{
+	if (!iov_iter_is_folioq(iter) || iter->iov_offset)
+		return NULL;
+	*slot = iter->folioq_slot;
+	return iter->folioq;
+}
+
+/* Step over one folio and return its size, or 0 at the end. */
+size_t larder_folioq_next_size(const struct folio_queue **queue, unsigned int *slot)
+{
+	while (*queue && *slot >= folioq_count((struct folio_queue *)*queue)) {
+		*queue = (*queue)->next;
+		*slot = 0;
+	}
+	return *queue ? folioq_folio_size(*queue, (*slot)++) : 0;
+}
+
+loff_t larder_inode_size(const struct inode *inode)
+{
+	return i_size_read(inode);
+}
+
+u64 larder_inode_allocated(struct inode *inode)
+{
+	return inode_get_bytes(inode);
+}
+
+struct timespec64 larder_inode_mtime(const struct inode *inode)
+{
+	return inode_get_mtime(inode);
+}
+
+struct timespec64 larder_inode_ctime(const struct inode *inode)
+{
+	return inode_get_ctime(inode);
+}
+
+bool larder_inode_has_writer(const struct inode *inode)
+{
+	return inode_is_open_for_write(inode);
+}
+
+bool larder_inode_is_encrypted(const struct inode *inode)
+{
+	return IS_ENCRYPTED(inode);
+}
+
+bool larder_inode_is_unclean(struct inode *inode)
+{
+	return mapping_tagged(inode->i_mapping, PAGECACHE_TAG_DIRTY) ||
+	       mapping_tagged(inode->i_mapping, PAGECACHE_TAG_WRITEBACK);
+}
+
+bool larder_file_is_readable(const struct file *file)
+{
+	return file->f_mode & FMODE_READ;
+}
+
+int larder_write_and_wait(struct file *file, loff_t first, loff_t last)
+{
+	return filemap_write_and_wait_range(file->f_mapping, first, last);
+}
+
+struct fscache_cookie *larder_inode_cookie(struct inode *inode)
+{
+	return netfs_i_cookie(netfs_inode(inode));
+}
+
+const void *larder_cookie_key(struct fscache_cookie *cookie)
+{
+	return fscache_get_key(cookie);
+}
+
+/* Copy the auxiliary data, which its client may be rewriting, and return the count. */
+u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len)
+{
+	u32 invalidations;
+
+	spin_lock(&cookie->lock);
+	memcpy(aux, fscache_get_aux(cookie), len);
+	invalidations = cookie->inval_counter;
+	spin_unlock(&cookie->lock);
+	return invalidations;
+}
+
+void larder_assign_bit(unsigned int bit, unsigned long *flags, bool value)
+{
+	assign_bit(bit, flags, value);
+}
+
+bool larder_test_bit(unsigned int bit, const unsigned long *flags)
+{
+	return test_bit(bit, flags);
+}
+
+void larder_publish(void **place, void *value)
+{
+	/* fscache reads the pointer without a lock, and we then follow it. */
+	smp_store_release(place, value);
+}
+
+void larder_pin_volume(struct fscache_volume *volume)
+{
+	atomic_inc(&volume->n_accesses);
+}
+
+bool larder_try_get_volume(struct fscache_volume *volume)
+{
+	return fscache_try_get_volume(volume, fscache_volume_get_withdraw);
+}
+
+void larder_put_volume(struct fscache_volume *volume)
+{
+	fscache_put_volume(volume, fscache_volume_put_withdraw);
+}
+
+void larder_end_cookie_access(struct fscache_cookie *cookie)
+{
+	fscache_end_cookie_access(cookie, fscache_access_io_end);
+}
+
+/* Mounts all go to the oldest record, so a record without any must be the only one. */
+bool larder_cache_is_shadowed(struct fscache_cache *cache)
+{
+	guard(rwsem_read)(&fscache_addremove_sem);
+	return !list_is_singular(&cache->cache_link) && !atomic_read(&cache->n_volumes);
+}
+
+void larder_count_object(struct fscache_cache *cache)
+{
+	fscache_count_object(cache);
+}
+
+void larder_uncount_object(struct fscache_cache *cache)
+{
+	fscache_uncount_object(cache);
+}
+
+void larder_wait_for_objects(struct fscache_cache *cache)
+{
+	fscache_wait_for_objects(cache);
+}
+
+void larder_count_read(void)
+{
+	fscache_count_read();
+}
+
+void larder_count_write(void)
+{
+	fscache_count_write();
+}
+
+void larder_count_no_write_space(void)
+{
+	fscache_count_no_write_space();
+}
+
+void larder_count_no_create_space(void)
+{
+	fscache_count_no_create_space();
+}
+
+void larder_count_culled(void)
+{
+	fscache_count_culled();
+}
+
+bool larder_begin_operation_thunk(struct netfs_cache_resources *cres, enum fscache_want_state want)
+{
+	const struct fscache_cache_ops *ops = fscache_cres_cookie(cres)->volume->cache->ops;
+
+	return container_of(ops, struct larder_cache_ops, fscache)->begin_operation(cres);
+}
+
+static const struct larder_io_ops *io_ops(const struct netfs_cache_resources *cres)
+{
+	return container_of(cres->ops, struct larder_io_ops, netfs);
+}
+
+enum netfs_io_source larder_prepare_read_thunk(struct netfs_io_subrequest *subreq,
+					       unsigned long long i_size)
+{
+	bool hit = io_ops(&subreq->rreq->cache_resources)->prepare_read(subreq, i_size);
+
+	return hit ? NETFS_READ_FROM_CACHE : NETFS_DOWNLOAD_FROM_SERVER;
+}
+
+int larder_read_thunk(struct netfs_cache_resources *cres, loff_t start, struct iov_iter *iter,
+		      enum netfs_read_from_hole hole, netfs_io_terminated_t done, void *done_data)
+{
+	io_ops(cres)->read(cres, start, iter, done, done_data);
+	return 0;
+}

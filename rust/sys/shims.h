@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The C side of rust/sys/, and the input of bindgen. */
+#ifndef LARDER_SHIMS_H
+#define LARDER_SHIMS_H
+
+#include <linux/folio_queue.h>
+#include <linux/fscache-cache.h>
+#include <linux/larder.h>
+#include <linux/magic.h>
+#include <linux/namei.h>
+#include <linux/netfs.h>
+#include <linux/proc_fs.h>
+#include <linux/sort.h>
+#include <linux/statfs.h>
+#include <linux/suspend.h>
+#include <linux/xxhash.h>
+
+#include "trace.h"
+
+/* bindgen cannot evaluate these macros. */
+enum larder_ioctl {
+	LARDER_RESIDENT = LARDER_IOC_RESIDENT,
+	LARDER_WARM = LARDER_IOC_WARM,
+	LARDER_PIN = LARDER_IOC_PIN,
+	LARDER_UNPIN = LARDER_IOC_UNPIN,
+	LARDER_EVICT = LARDER_IOC_EVICT,
+	LARDER_EVICT_VOLUME = LARDER_IOC_EVICT_VOLUME,
+	LARDER_SYNC = LARDER_IOC_SYNC,
+};
+
+enum larder_lookup {
+	LARDER_LOOKUP_DIRECTORY = LOOKUP_FOLLOW | LOOKUP_DIRECTORY,
+};
+
+/* Memory, counters and hashes */
+unsigned int larder_nofs_save(void);
+void larder_nofs_restore(unsigned int flags);
+u64 larder_total_memory(void);
+u64 __percpu *larder_counters_alloc(size_t count);
+void larder_counter_add(u64 __percpu *counter, u64 amount);
+u64 larder_counter_sum(u64 __percpu *counter);
+u64 larder_siphash(const void *data, size_t len, u64 key0, u64 key1);
+
+/* Threads and work */
+struct task_struct *larder_thread_run(int (*body)(void *), void *data, const char *name);
+struct workqueue_struct *larder_workqueue_alloc(const char *name);
+void larder_work_queue(struct workqueue_struct *queue, struct work_struct *work, work_func_t body);
+int larder_pm_register(struct notifier_block *block);
+void larder_pm_unregister(struct notifier_block *block);
+void larder_cond_resched(void);
+void larder_synchronize_tasks(void);
+
+/* Credentials and files */
+struct cred *larder_kernel_cred(void);
+const struct cred *larder_override_creds(const struct cred *cred);
+void larder_revert_creds(const struct cred *cred);
+void larder_put_cred(const struct cred *cred);
+int larder_secctx_to_secid(const char *label, u32 len, u32 *secid);
+struct mnt_idmap *larder_mnt_idmap(const struct vfsmount *mnt);
+const struct path *larder_file_path(const struct file *file);
+struct qstr larder_qstr(const char *name);
+bool larder_is_frozen(const struct super_block *sb);
+void larder_end_dirop(struct dentry *dentry);
+int larder_try_flock(struct file *file);
+void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait);
+void larder_kvec_iter(struct iov_iter *iter, bool dest, const struct kvec *parts, size_t count,
+		      size_t len);
+void larder_iter_narrow(struct iov_iter *iter, size_t offset, size_t len);
+size_t larder_iter_count(const struct iov_iter *iter);
+size_t larder_iter_visit(struct iov_iter *iter, void *context,
+			 size_t (*step)(void *, size_t, size_t, void *, void *));
+const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot);
+size_t larder_folioq_next_size(const struct folio_queue **queue, unsigned int *slot);
+
+/* Inodes */
+loff_t larder_inode_size(const struct inode *inode);
+u64 larder_inode_allocated(struct inode *inode);
+struct timespec64 larder_inode_mtime(const struct inode *inode);
+struct timespec64 larder_inode_ctime(const struct inode *inode);
+bool larder_inode_has_writer(const struct inode *inode);
+bool larder_inode_is_encrypted(const struct inode *inode);
+bool larder_inode_is_unclean(struct inode *inode);
+bool larder_file_is_readable(const struct file *file);
+int larder_write_and_wait(struct file *file, loff_t first, loff_t last);
+
+/* fscache and netfs */
+struct fscache_cookie *larder_inode_cookie(struct inode *inode);
+const void *larder_cookie_key(struct fscache_cookie *cookie);
+u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len);
+void larder_assign_bit(unsigned int bit, unsigned long *flags, bool value);
+bool larder_test_bit(unsigned int bit, const unsigned long *flags);
+void larder_publish(void **place, void *value);
+void larder_pin_volume(struct fscache_volume *volume);
+bool larder_try_get_volume(struct fscache_volume *volume);
+void larder_put_volume(struct fscache_volume *volume);
+void larder_end_cookie_access(struct fscache_cookie *cookie);
+bool larder_cache_is_shadowed(struct fscache_cache *cache);
+void larder_count_object(struct fscache_cache *cache);
+void larder_uncount_object(struct fscache_cache *cache);
+void larder_wait_for_objects(struct fscache_cache *cache);
+void larder_count_read(void);
+void larder_count_write(void);
+void larder_count_no_write_space(void);
+void larder_count_no_create_space(void);
+void larder_count_culled(void);
+
+/*
+ * Under CFI, a Rust function cannot be the target of a pointer whose type names
+ * a C enum. The thunks take those three places and call the members below.
+ */
+struct larder_cache_ops {
+	struct fscache_cache_ops fscache;
+	bool (*begin_operation)(struct netfs_cache_resources *cres);
+};
+
+struct larder_io_ops {
+	struct netfs_cache_ops netfs;
+	bool (*prepare_read)(struct netfs_io_subrequest *subreq, u64 i_size);
+	void (*read)(struct netfs_cache_resources *cres, loff_t start, struct iov_iter *iter,
+		     netfs_io_terminated_t done, void *done_data);
+};
+
+bool larder_begin_operation_thunk(struct netfs_cache_resources *cres, enum fscache_want_state want);
+enum netfs_io_source larder_prepare_read_thunk(struct netfs_io_subrequest *subreq,
+					       unsigned long long i_size);
+int larder_read_thunk(struct netfs_cache_resources *cres, loff_t start, struct iov_iter *iter,
+		      enum netfs_read_from_hole hole, netfs_io_terminated_t done, void *done_data);
+
+/* Parameters */
+void larder_params_lock(void);
+void larder_params_unlock(void);
+
+#endif /* LARDER_SHIMS_H */

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel threads, scheduling and the clock.
+
+use super::{bindings, memory};
+use kernel::{
+    error::from_err_ptr,
+    prelude::*,
+    sync::{Arc, Completion},
+};
+
+/// Nanoseconds in a second.
+pub(crate) const SECOND: u64 = 1_000_000_000;
+
+/// Monotonic nanoseconds. Time asleep does not count.
+#[inline]
+pub(crate) fn now() -> u64 {
+    // SAFETY: Callable outside NMI context.
+    unsafe { bindings::ktime_get() }.unsigned_abs()
+}
+
+/// Lets other tasks run in the middle of a long loop.
+pub(crate) fn breathe() {
+    // SAFETY: Callable in any context that may sleep.
+    unsafe { bindings::larder_cond_resched() }
+}
+
+/// Waits until callbacks that have announced their end have also left the module's text.
+pub(crate) fn wait_for_callback_tails() {
+    // SAFETY: Callable in any context that may sleep.
+    unsafe { bindings::larder_synchronize_tasks() }
+}
+
+/// A kernel thread. Dropping this waits until its body has returned.
+///
+/// # Invariants
+///
+/// `task` is a counted reference to the thread.
+pub(crate) struct Thread {
+    task: *mut bindings::task_struct,
+    finished: Arc<Completion>,
+}
+
+// SAFETY: Any thread may stop a kthread.
+unsafe impl Send for Thread {}
+
+impl Thread {
+    pub(crate) fn spawn(name: &CStr, body: impl FnOnce() + Send + 'static) -> Result<Self> {
+        let finished = Arc::pin_init(Completion::new(), memory::gfp())?;
+        let completion = finished.clone();
+        let task = Self::run(name, move || {
+            let _nofs = memory::NoFs::enter();
+            body();
+            completion.complete_all();
+        })?;
+        Ok(Self { task, finished })
+    }
+
+    fn run<F: FnOnce() + Send + 'static>(
+        name: &CStr,
+        body: F,
+    ) -> Result<*mut bindings::task_struct> {
+        let body = KBox::into_raw(KBox::new(body, memory::gfp())?);
+        let callback = Some(Self::body_callback::<F> as _);
+        // SAFETY: The thread takes over the box. If there is no thread, it is still ours.
+        unsafe {
+            from_err_ptr(bindings::larder_thread_run(
+                callback,
+                body.cast(),
+                name.as_char_ptr(),
+            ))
+            .inspect_err(|_| drop(KBox::from_raw(body)))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `body` must be a leaked `KBox<F>`, which this takes over.
+    unsafe extern "C" fn body_callback<F: FnOnce()>(body: *mut c_void) -> c_int {
+        // SAFETY: By the function's requirements.
+        KBox::into_inner(unsafe { KBox::<F>::from_raw(body.cast()) })();
+        0
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        // Stopping first could skip the body altogether, or interrupt its waits.
+        self.finished.wait_for_completion();
+        // SAFETY: By the type invariant we own a reference, which this consumes.
+        unsafe { bindings::kthread_stop_put(self.task) };
+    }
+}
