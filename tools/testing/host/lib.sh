@@ -19,9 +19,9 @@ ensure_guest() {
 		ensure_root
 		ensure_root_image
 	) &
-	local packages=$!
+	local installer=$!
 	ensure_kernel "$1"
-	wait "$packages"
+	wait "$installer"
 }
 
 # ensure_products KERNEL VARIANT
