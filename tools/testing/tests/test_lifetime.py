@@ -1,0 +1,114 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The module, mounts, cookies and the machine come and go while files are being read."""
+
+import shutil
+import time
+from pathlib import Path
+
+from harness import KiB, MiB, test, wait_for
+from harness.monitoring import fscache_stats
+from harness.system import slowdown
+from tests import hardship
+from tests.control import configure
+from tests.workload import Background, FileSet
+
+# How long fscache keeps an unused cookie before it withdraws it from the cache.
+WITHDRAWAL_SECONDS = 10
+
+
+def wait_for_hits(g):
+    before = g.cache.stats()
+    wait_for(lambda: g.cache.since(before)["hit_bytes"] > 0, "a hit")
+
+
+@test(each=["nfs4.2", "smb", "9p"], debug=["nfs4.2", "9p"])
+def load_and_unload_under_io(g, protocol):
+    g.cache.load(size="64M")
+    share = g.share(protocol)
+    files = FileSet(share, "files", 6, 2 * MiB).create()
+    with Background(files.read_at_random, 4) as readers:
+        for number in range(12 // slowdown()):
+            wait_for_hits(g)
+            g.cache.unload()
+            readers.advance()
+            # Starting empty gives the next unload fills to cut short, as well as hits.
+            if number % 2:
+                shutil.rmtree(g.cache.dir / "larder")
+            g.cache.load(size="64M")
+    files.read_until_local()
+
+
+@test(debug=True)
+def stop_and_start_with_files_open(g):
+    g.cache.load(size="64M")
+    files = FileSet(g.share("nfs3"), "files", 6, 2 * MiB).create()
+    with files.held_open(), Background(files.read_at_random, 4):
+        for _ in range(40 // slowdown()):
+            configure(dir="")
+            configure(dir=g.cache.dir)
+            wait_for_hits(g)
+    files.read_until_local()
+
+
+@test(debug=True)
+def mount_and_unmount_under_io(g):
+    g.cache.load(size="200M")
+    steady = FileSet(g.share("nfs3"), "steady", 4, 2 * MiB).create()
+    share = g.share("nfs4.2")
+    rounds = 12 // slowdown()
+    files = FileSet(share, "files", rounds, 2 * MiB).create()
+    with Background(steady.read_at_random, 2):
+        for index in range(rounds):
+            # Read-ahead and fills are under way at each unmount, and the volume is back at once.
+            files.read_file(index, [0])
+            files.read_file(index // 2)
+            share.unmount()
+            share.mount()
+    files.read()
+    assert files.read() == 0
+
+
+@test(debug=True)
+def reopen_around_withdrawal(g):
+    g.cache.load(size="64M")
+    files = FileSet(g.share("nfs3"), "files", 40, 20 * KiB).create()
+    files.read()
+    for index in range(files.count):
+        files.read_file(index)
+    expired = fscache_stats()["LRU.exp"]
+    before = g.cache.stats()
+    time.sleep(WITHDRAWAL_SECONDS - 0.5)
+    with files.share.traffic() as traffic:
+        for index in range(files.count - 1):
+            files.read_file(index)
+            time.sleep(0.03)
+        wait_for(lambda: fscache_stats()["LRU.exp"] > expired, "a withdrawal")
+        files.read_file(files.count - 1)
+    assert traffic.bytes == 0
+    assert g.cache.since(before)["hit_bytes"] == files.bytes
+
+
+@test(alone=True, debug=True)
+def suspend_and_resume(g):
+    g.cache.load(size="64M")
+    share = g.share("nfs3")
+    before, during, after = (
+        FileSet(share, name, 4, 2 * MiB) for name in ("before", "during", "after")
+    )
+    for files in (before, during, after):
+        files.create()
+
+    with Background(during.read_at_random, 4) as readers:
+        for _ in range(2):
+            readers.advance()
+            hardship.suspend()
+            wait_for_hits(g)
+    assert g.cache.state() == "running"
+    after.read()
+    assert after.read() == 0
+
+    # A machine that never wakes has lost nothing, even if nothing else syncs for it.
+    Path("/sys/power/sync_on_suspend").write_text("0")
+    before.read()
+    hardship.suspend()
+    assert g.cache.stats()["pending_bytes"] == 0
