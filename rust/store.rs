@@ -30,6 +30,8 @@ mod policy;
 mod reader;
 mod segment;
 pub(crate) mod signal;
+#[cfg(larder_kunit)]
+mod tests;
 mod volumes;
 mod windows;
 mod writer;

@@ -226,28 +226,22 @@ impl<D: Disk> Store<D> {
             };
             log.reserve(stream)?;
             self.add_member(&segment, Member { slot, chunk })?;
-            self.add_extent(
-                object,
-                Extent::new(&entry, segment.number),
-                stream == Stream::Carry,
-            )?;
+            let extent = Extent::new(&entry, segment.number);
+            let replaces = self.add_extent(object, extent, stream == Stream::Carry)?;
 
             let end = if aligned {
                 done + len.next_multiple_of(BLOCK)
             } else {
                 done + len
             };
-            let (buffer, part) = (staged.buffer.clone(), done as usize..end as usize);
-            if log.push(
-                stream,
-                Piece {
-                    entry,
-                    buffer,
-                    part,
-                    aligned,
-                },
-                budget.batch,
-            ) {
+            let piece = Piece {
+                entry,
+                buffer: staged.buffer.clone(),
+                part: done as usize..end as usize,
+                aligned,
+                replaces,
+            };
+            if log.push(stream, piece, budget.batch) {
                 self.work.raise();
             }
             self.mark_dirty(len.into());

@@ -306,14 +306,16 @@ impl<D: Disk> Store<D> {
     }
 
     /// Makes `extent` the place of its blocks. Its segment must list the chunk already.
+    /// Returns whether any of them had another.
     pub(super) fn add_extent(
         &self,
         object: &Object,
         extent: Extent,
         carried: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         let add = |extents: &mut ExtentMap| {
-            extents.put(extent, |old| _ = self.release(object, old))?;
+            let mut replaced = 0;
+            extents.put(extent, |old| replaced += self.release(object, old))?;
             let (len, chunk) = (
                 extent.len(object.size()),
                 object.label.name.chunk_key(extent.chunk),
@@ -323,7 +325,7 @@ impl<D: Disk> Store<D> {
                 .stored(extent.segment, chunk, len, carried);
             self.cached.add(len.into());
             object.label.volume.cached.add(len.into());
-            Ok(())
+            Ok(replaced > 0)
         };
         self.with_extents(object, add)
             .unwrap_or(Err(Refusal::Stale))

@@ -46,6 +46,8 @@ pub(super) struct Piece {
     pub(super) part: Range<usize>,
     /// Whether it is whole blocks, and can be written from where it is.
     pub(super) aligned: bool,
+    /// Whether its blocks were stored elsewhere before.
+    pub(super) replaces: bool,
 }
 
 impl Piece {

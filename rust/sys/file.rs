@@ -148,29 +148,23 @@ impl File {
     pub(crate) fn set_size(&self, size: u64) -> Result {
         let size = i64::try_from(size)?;
         // SAFETY: The path of an open file is valid.
-        to_result(
-            self.credentials
-                .apply(|| unsafe { bindings::vfs_truncate(self.path(), size) }),
-        )
+        let truncate = || unsafe { bindings::vfs_truncate(self.path(), size) };
+        to_result(self.credentials.apply(truncate))
     }
 
     /// Reserves disk space for the first `size` bytes.
     pub(crate) fn preallocate(&self, size: u64) -> Result {
-        let (file, size) = (self.as_raw(), i64::try_from(size)?);
+        let size = i64::try_from(size)?;
         // SAFETY: The file is valid.
-        to_result(
-            self.credentials
-                .apply(|| unsafe { bindings::vfs_fallocate(file, 0, 0, size) }),
-        )
+        let fallocate = || unsafe { bindings::vfs_fallocate(self.as_raw(), 0, 0, size) };
+        to_result(self.credentials.apply(fallocate))
     }
 
     /// Does an `fdatasync`.
     pub(crate) fn sync(&self) -> Result {
         // SAFETY: The file is valid.
-        to_result(
-            self.credentials
-                .apply(|| unsafe { bindings::vfs_fsync(self.as_raw(), 1) }),
-        )
+        let fdatasync = || unsafe { bindings::vfs_fsync(self.as_raw(), 1) };
+        to_result(self.credentials.apply(fdatasync))
     }
 }
 

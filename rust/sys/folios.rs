@@ -117,8 +117,8 @@ impl Folios {
 
     /// Calls `visit` with each piece of a part in turn. Pieces end at page boundaries.
     pub(crate) fn visit(&mut self, offset: usize, len: usize, mut visit: impl FnMut(&mut [u8])) {
-        // SAFETY: Each piece is mapped during its visit, and ours alone by the type invariant.
         self.span.visit(offset, len, |piece, len| {
+            // SAFETY: The piece is mapped during its visit, and ours alone by the type invariant.
             visit(unsafe { core::slice::from_raw_parts_mut(piece, len) })
         });
     }

@@ -3,7 +3,7 @@
 //! Inodes, local and remote.
 
 use super::bindings;
-use kernel::types::Opaque;
+use kernel::{prelude::*, types::Opaque};
 
 /// A `struct inode`. Its attributes can change at any time, so each read is a snapshot.
 #[repr(transparent)]
@@ -32,9 +32,9 @@ impl Inode {
         unsafe { (*self.superblock()).s_magic }
     }
 
-    pub(super) fn filesystem_name(&self) -> &core::ffi::CStr {
+    pub(super) fn filesystem_name(&self) -> &CStr {
         // SAFETY: A superblock outlives its inodes and pins its type, whose name is constant.
-        unsafe { core::ffi::CStr::from_ptr((*(*self.superblock()).s_type).name.cast()) }
+        unsafe { CStr::from_char_ptr((*(*self.superblock()).s_type).name) }
     }
 
     /// The kernel's `dev_t` of the filesystem.

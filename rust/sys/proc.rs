@@ -42,10 +42,10 @@ impl<T: Send + Sync> Directory<T> {
             R::NAME.as_char_ptr(),
             Arc::as_ptr(&self.data).cast_mut().cast(),
         );
-        let show = Some(Self::show_callback::<R> as _);
+        let show = Self::show_callback::<R>;
         // SAFETY: The directory is valid, and the file is removed with it, before `data` goes.
         let file = unsafe {
-            bindings::proc_create_single_data(name, 0o444, self.entry.as_ptr(), show, data)
+            bindings::proc_create_single_data(name, 0o444, self.entry.as_ptr(), Some(show), data)
         };
         (!file.is_null()).then_some(self).ok_or(ENOMEM)
     }

@@ -61,11 +61,11 @@ impl Thread {
         body: F,
     ) -> Result<*mut bindings::task_struct> {
         let body = KBox::into_raw(KBox::new(body, memory::gfp())?);
-        let callback = Some(Self::body_callback::<F> as _);
+        let callback = Self::body_callback::<F>;
         // SAFETY: The thread takes over the box. If there is no thread, it is still ours.
         unsafe {
             from_err_ptr(bindings::larder_thread_run(
-                callback,
+                Some(callback),
                 body.cast(),
                 name.as_char_ptr(),
             ))

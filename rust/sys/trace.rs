@@ -45,8 +45,8 @@ macro_rules! event {
     ($name:ident, $types:ty, |$arguments:pat_param| $($passed:expr),*) => {
         #[inline(always)]
         pub(crate) fn $name(arguments: impl FnOnce() -> $types) {
-            // SAFETY: The key is that of a tracepoint.
             #[cfg(CONFIG_TRACEPOINTS)]
+            // SAFETY: The key is that of a tracepoint.
             let enabled = unsafe {
                 kernel::macros::paste! {
                     kernel::jump_label::static_branch_unlikely!(

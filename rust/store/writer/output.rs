@@ -29,6 +29,8 @@ pub(super) struct OpenSegment<D: Disk> {
     handle: Option<D::File>,
     /// Those that no summary page has yet.
     entries: KVVec<SummaryEntry>,
+    /// Whether any of those overrides an entry that may be on the disk.
+    replaces: bool,
     summary_pages: u32,
     /// Data before these has its checksums and summary written, and is durable.
     summarised: u32,
@@ -68,6 +70,7 @@ impl<D: Disk> OpenSegment<D> {
         drop(state);
         for piece in &batch.pieces {
             self.entries.push(piece.entry, gfp())?;
+            self.replaces |= piece.replaces;
         }
         self.segment.written.store(batch.range.end, Release);
         Ok(())
@@ -112,8 +115,13 @@ impl<D: Disk> OpenSegment<D> {
             .summary_position(total - 1)
             .filter(|&position| position >= written);
 
+        let replaces = core::mem::take(&mut self.replaces);
         let handle = self.handle(&store.disk)?;
         handle.write(table.start.into(), &[&sums])?;
+        if replaces {
+            // A summary that outran its data would hide the older copy, which is sound.
+            handle.sync()?;
+        }
         handle.write(position.ok_or(EINVAL)?.into(), &[&pages])?;
         (self.summary_pages, self.summarised) = (total, written);
         self.entries.clear();
@@ -224,6 +232,7 @@ impl<D: Disk> Writer<D> {
             // After a crash, the old summary would describe data that has been overwritten.
             let zeros = checksums.get(..BLOCK as usize).ok_or(EINVAL)?;
             handle.write(geometry.summary_position(0).ok_or(EINVAL)?.into(), &[zeros])?;
+            handle.sync()?;
         } else {
             handle.allocate(geometry.size().into())?;
         }
@@ -234,6 +243,7 @@ impl<D: Disk> Writer<D> {
             name,
             handle: Some(handle),
             entries: KVVec::new(),
+            replaces: false,
             summary_pages: 0,
             summarised: geometry.data_start(),
             committed: geometry.data_start(),

@@ -322,7 +322,7 @@ impl<D: Disk> Writer<D> {
         )?;
         self.store
             .add_extent(&object, Extent::new(entry, segment.number), false)
-            .map_err(|_| ENOMEM)
+            .map_or(Err(ENOMEM), |_| Ok(()))
     }
 }
 

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! KUnit suites for the store, and what they share.
+
+mod crashes;
+mod disk;
+mod format;
+mod index;
+mod rig;
+mod scale;
+
+/// A seeded generator, so that every run is the same.
+#[derive(Clone)]
+struct Random(u64);
+
+impl Random {
+    fn next(&mut self) -> u64 {
+        self.0 += 1;
+        super::xxh64(&self.0.to_le_bytes(), 0)
+    }
+
+    fn below(&mut self, bound: usize) -> usize {
+        (self.next() % bound as u64) as usize
+    }
+
+    fn one_in(&mut self, odds: usize) -> bool {
+        self.below(odds) == 0
+    }
+}

@@ -1,0 +1,432 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A disk in memory whose power can be cut. Of what was not synced, a cut keeps any sectors and
+//! loses the rest, so writes are torn, reordered and lost.
+
+use super::Random;
+use crate::store::{
+    disk::{Disk, DiskFile, Job, Mode, Pages, Space, Supply, Task, Transfer},
+    format::{FileName, BLOCK},
+    Source,
+};
+use crate::sys::memory::gfp;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+const SECTOR: usize = 512;
+const BLOCK_LEN: usize = BLOCK as usize;
+static ZEROS: [u8; BLOCK_LEN] = [0; BLOCK_LEN];
+
+/// Shared between versions of a file. `None` is all zeros.
+type Block = Option<Arc<KVec<u8>>>;
+
+fn bytes_of(block: Option<&Block>) -> &[u8] {
+    block.and_then(Option::as_ref).map_or(&ZEROS, |bytes| bytes)
+}
+
+fn block_from(bytes: &[u8]) -> Result<KVec<u8>> {
+    let mut copy = KVec::with_capacity(BLOCK_LEN, gfp())?;
+    copy.extend_from_slice(bytes, gfp())?;
+    Ok(copy)
+}
+
+#[derive(Default)]
+struct Content {
+    size: usize,
+    blocks: KVVec<Block>,
+}
+
+impl Content {
+    fn copy(&self) -> Result<Self> {
+        let mut blocks = KVVec::new();
+        blocks.extend_from_slice(&self.blocks, gfp())?;
+        Ok(Self {
+            size: self.size,
+            blocks,
+        })
+    }
+
+    fn resize(&mut self, size: usize) -> Result {
+        if size < self.size && size % BLOCK_LEN != 0 {
+            self.write(size, &ZEROS[size % BLOCK_LEN..])?;
+        }
+        self.size = size;
+        Ok(self.blocks.resize(size.div_ceil(BLOCK_LEN), None, gfp())?)
+    }
+
+    fn write(&mut self, mut position: usize, mut bytes: &[u8]) -> Result {
+        if position + bytes.len() > self.size {
+            self.resize(position + bytes.len())?;
+        }
+        while !bytes.is_empty() {
+            let (block, start) = (&mut self.blocks[position / BLOCK_LEN], position % BLOCK_LEN);
+            let part;
+            (part, bytes) = bytes.split_at(bytes.len().min(BLOCK_LEN - start));
+            let mut new = block_from(if part.len() == BLOCK_LEN {
+                part
+            } else {
+                bytes_of(Some(block))
+            })?;
+            if part.len() < BLOCK_LEN {
+                new[start..start + part.len()].copy_from_slice(part);
+            }
+            *block = Some(Arc::new(new, gfp())?);
+            position += part.len();
+        }
+        Ok(())
+    }
+
+    /// Any mixture of `self` and the `newer` content.
+    fn mixed(&self, newer: &Self, random: &mut Random) -> Result<Self> {
+        let mut mixed = if random.one_in(3) { self } else { newer }.copy()?;
+        // Sometimes next to nothing is lost, which finds faults that need most writes to land.
+        let odds = [1, 2, 4, 50][random.below(4)];
+        for (index, block) in mixed.blocks.iter_mut().enumerate() {
+            let (old, new) = (self.blocks.get(index), newer.blocks.get(index));
+            if core::ptr::eq(bytes_of(old), bytes_of(new)) {
+                continue;
+            }
+            *block = if !random.one_in(odds) {
+                new.cloned().flatten()
+            } else if random.one_in(4) {
+                let mut torn = block_from(bytes_of(old))?;
+                for (sector, new) in torn.chunks_mut(SECTOR).zip(bytes_of(new).chunks(SECTOR)) {
+                    if random.one_in(2) {
+                        sector.copy_from_slice(new);
+                    }
+                }
+                Some(Arc::new(torn, gfp())?)
+            } else {
+                old.cloned().flatten()
+            };
+        }
+        Ok(mixed)
+    }
+}
+
+/// A name as running code sees it, and as it is sure to be after a cut.
+struct Entry {
+    name: FileName,
+    current: Option<Content>,
+    durable: Option<Content>,
+}
+
+/// What the disk was asked to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Action {
+    WriteData,
+    WriteTable,
+    /// Wiping the summary of a segment that is being reused.
+    Reuse,
+    Resize,
+    Sync,
+}
+
+pub(super) struct State {
+    entries: KVVec<Entry>,
+    random: Random,
+    /// The power is cut once this many more actions have begun.
+    pub(super) countdown: Option<usize>,
+    /// What the cut left. The running store is not told, and goes on with its own copy.
+    pub(super) remains: Option<(Action, Arc<Medium>)>,
+    /// Keeps neither zeros nor history, for tests that write a lot and never cut.
+    pub(super) thrifty: bool,
+    pub(super) failing: bool,
+    /// Makes the filesystem look this far below the default `brun`, once.
+    pub(super) space_to_free: u64,
+    pub(super) segment_bytes_read: usize,
+    /// Of those, the blocks that start with ones, which is what `thrifty` tests store.
+    pub(super) data_bytes_read: usize,
+}
+
+impl State {
+    fn content(&mut self, name: FileName) -> Result<&mut Content> {
+        let entry = self.entries.iter_mut().find(|entry| entry.name == name);
+        entry.and_then(|entry| entry.current.as_mut()).ok_or(ENOENT)
+    }
+
+    fn entry(&mut self, name: FileName) -> Result<&mut Entry> {
+        if !self.entries.iter().any(|entry| entry.name == name) {
+            self.entries.push(
+                Entry {
+                    name,
+                    current: None,
+                    durable: None,
+                },
+                gfp(),
+            )?;
+        }
+        self.entries
+            .iter_mut()
+            .find(|entry| entry.name == name)
+            .ok_or(ENOENT)
+    }
+
+    fn note(&mut self, action: Action) -> Result {
+        if self.failing {
+            return Err(EIO);
+        }
+        if self.countdown == Some(0) {
+            self.remains = Some((action, self.cut()?));
+        }
+        self.countdown = self.countdown.and_then(|count| count.checked_sub(1));
+        Ok(())
+    }
+
+    /// What a power cut now might leave.
+    pub(super) fn cut(&mut self) -> Result<Arc<Medium>> {
+        let (medium, random) = (Medium::new(self.random.next())?, &mut self.random);
+        for entry in &self.entries {
+            let content = match (&entry.durable, &entry.current) {
+                (Some(old), Some(new)) => old.mixed(new, random)?,
+                _ if random.one_in(3) => continue,
+                (None, Some(new)) => Content::default().mixed(new, random)?,
+                (Some(removed), None) => removed.copy()?,
+                (None, None) => continue,
+            };
+            let (durable, current) = (Some(content.copy()?), Some(content));
+            medium.state.lock().entries.push(
+                Entry {
+                    name: entry.name,
+                    current,
+                    durable,
+                },
+                gfp(),
+            )?;
+        }
+        Ok(medium)
+    }
+
+    pub(super) fn used(&self) -> u64 {
+        self.entries
+            .iter()
+            .filter_map(|entry| entry.current.as_ref())
+            .map(|content| content.size as u64)
+            .sum()
+    }
+
+    /// Flips one bit of a file.
+    pub(super) fn flip(&mut self, name: FileName, position: usize) -> Result {
+        let content = self.content(name)?;
+        let byte = bytes_of(content.blocks.get(position / BLOCK_LEN))[position % BLOCK_LEN];
+        content.write(position, &[byte ^ 1])
+    }
+}
+
+#[pin_data]
+pub(super) struct Medium {
+    #[pin]
+    pub(super) state: Mutex<State>,
+}
+
+impl Medium {
+    pub(super) fn new(seed: u64) -> Result<Arc<Self>> {
+        let state = State {
+            entries: KVVec::new(),
+            random: Random(seed >> 1),
+            countdown: None,
+            remains: None,
+            thrifty: false,
+            failing: false,
+            space_to_free: 0,
+            segment_bytes_read: 0,
+            data_bytes_read: 0,
+        };
+        Arc::pin_init(pin_init!(Self { state <- new_mutex!(state) }), gfp())
+    }
+}
+
+pub(super) struct SimulatedDisk(pub(super) Arc<Medium>);
+
+pub(super) struct SimulatedFile {
+    medium: Arc<Medium>,
+    name: FileName,
+}
+
+impl Disk for SimulatedDisk {
+    type File = SimulatedFile;
+    type Pages = KVVec<u8>;
+
+    fn open(&self, name: FileName, mode: Mode) -> Result<SimulatedFile> {
+        let mut state = self.0.state.lock();
+        if mode == Mode::Write {
+            state.entry(name)?.current.get_or_insert_default();
+        }
+        state.content(name)?;
+        Ok(SimulatedFile {
+            medium: self.0.clone(),
+            name,
+        })
+    }
+
+    fn remove(&self, name: FileName) -> Result {
+        let mut state = self.0.state.lock();
+        state.entry(name)?.current.take().ok_or(ENOENT)?;
+        state.note(Action::Resize)
+    }
+
+    fn list(&self) -> Result<KVVec<FileName>> {
+        let mut names = KVVec::new();
+        for entry in self
+            .0
+            .state
+            .lock()
+            .entries
+            .iter()
+            .filter(|entry| entry.current.is_some())
+        {
+            names.push(entry.name, gfp())?;
+        }
+        Ok(names)
+    }
+
+    fn space(&self) -> Result<Space> {
+        let ample = Supply {
+            total: 1 << 48,
+            free: 1 << 47,
+        };
+        let bytes = match core::mem::take(&mut self.0.state.lock().space_to_free) {
+            0 => ample,
+            wanted => Supply {
+                total: wanted * 100 / 3,
+                free: wanted * 4 / 3,
+            },
+        };
+        Ok(Space {
+            bytes,
+            inodes: ample,
+            directory: 0,
+        })
+    }
+
+    fn is_frozen(&self) -> bool {
+        false
+    }
+
+    fn defer<J: Job>(&self, task: Task<J>) {
+        J::resume(task, Ok(()));
+    }
+
+    fn transfer<J: Job<Pages = KVVec<u8>>>(
+        &self,
+        mut task: Task<J>,
+        transfers: KVec<Transfer<SimulatedFile>>,
+        _nowait: bool,
+    ) {
+        let result = transfers.iter().try_for_each(|transfer| {
+            let bytes = transfer.file.read(transfer.position, transfer.len)?;
+            task.parts().1.put(transfer.offset, &bytes);
+            (bytes.len() == transfer.len).then_some(()).ok_or(ENODATA)
+        });
+        J::resume(task, result);
+    }
+}
+
+impl SimulatedFile {
+    fn is_segment(&self) -> bool {
+        matches!(self.name, FileName::Segment(_))
+    }
+
+    /// Direct I/O would fail on anything but whole blocks.
+    fn check_alignment(&self, position: u64, len: usize) -> Result {
+        let aligned = !self.is_segment() || (position as usize | len) % BLOCK_LEN == 0;
+        aligned.then_some(()).ok_or(EINVAL)
+    }
+}
+
+impl DiskFile for SimulatedFile {
+    fn size(&self) -> u64 {
+        self.medium
+            .state
+            .lock()
+            .content(self.name)
+            .map_or(0, |content| content.size as u64)
+    }
+
+    fn allocated(&self) -> u64 {
+        self.size()
+    }
+
+    fn read(&self, position: u64, len: usize) -> Result<KVVec<u8>> {
+        self.check_alignment(position, len)?;
+        let mut state = self.medium.state.lock();
+        state.segment_bytes_read += if self.is_segment() { len } else { 0 };
+        let content = state.content(self.name)?;
+        let (mut position, end) = (position as usize, content.size.min(position as usize + len));
+        let mut bytes = KVVec::with_capacity(len, gfp())?;
+        while position < end {
+            let rest = &bytes_of(content.blocks.get(position / BLOCK_LEN))[position % BLOCK_LEN..];
+            let part = &rest[..rest.len().min(end - position)];
+            bytes.extend_from_slice(part, gfp())?;
+            position += part.len();
+        }
+        let data = bytes
+            .chunks(BLOCK_LEN)
+            .filter(|block| block.starts_with(&[1; 8]));
+        state.data_bytes_read += data.count() * BLOCK_LEN;
+        Ok(bytes)
+    }
+
+    fn write(&self, position: u64, parts: &[&[u8]]) -> Result {
+        let mut state = self.medium.state.lock();
+        let (thrifty, content) = (
+            state.thrifty && self.is_segment(),
+            state.content(self.name)?,
+        );
+        let mut next = position as usize;
+        for part in parts {
+            self.check_alignment(next as u64, part.len())?;
+            if !(thrifty && part.len() > BLOCK_LEN && part.starts_with(&ZEROS)) {
+                content.write(next, part)?;
+            }
+            next += part.len();
+        }
+        let action = match parts {
+            _ if !self.is_segment() => Action::WriteTable,
+            [block] if next == content.size && **block == ZEROS => Action::Reuse,
+            _ => Action::WriteData,
+        };
+        state.note(action)
+    }
+
+    fn set_size(&self, size: u64) -> Result {
+        let mut state = self.medium.state.lock();
+        state.content(self.name)?.resize(size as usize)?;
+        state.note(Action::Resize)
+    }
+
+    fn allocate(&self, size: u64) -> Result {
+        self.set_size(size)
+    }
+
+    fn sync(&self) -> Result {
+        let mut state = self.medium.state.lock();
+        state.note(Action::Sync)?;
+        if !state.thrifty {
+            let content = state.content(self.name)?.copy()?;
+            state.entry(self.name)?.durable = Some(content);
+        }
+        Ok(())
+    }
+}
+
+impl Source for KVVec<u8> {
+    fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
+        Ok(out.extend_from_slice(&self[offset..offset + len], gfp())?)
+    }
+}
+
+impl Pages for KVVec<u8> {
+    fn len(&self) -> usize {
+        self.as_slice().len()
+    }
+
+    fn visit(&mut self, offset: usize, len: usize, visit: impl FnMut(&mut [u8])) {
+        self[offset..offset + len]
+            .chunks_mut(BLOCK_LEN)
+            .for_each(visit);
+    }
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A store on a simulated disk, with its writer driven by the test.
+
+use super::disk::{Medium, SimulatedDisk};
+use crate::store::{
+    by_chunk,
+    format::BLOCK,
+    limits::{Settings, Thresholds},
+    Identity, Lane, Mount, Object, ReadError, Refusal, Source, Store, Version, Writer,
+};
+use crate::sys::memory::gfp;
+use core::ops::Range;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+pub(super) fn settings(size: u64, memory: u64) -> Settings {
+    Settings {
+        size,
+        memory,
+        blocks: Thresholds::DEFAULT,
+        inodes: Thresholds::DEFAULT,
+        nocull: false,
+    }
+}
+
+/// One version of a generated file, with a key and a stamp as long as NFS's.
+#[derive(Clone, Copy)]
+pub(super) struct File {
+    key: [u8; 36],
+    stamp: [u8; 64],
+    pub(super) size: u64,
+}
+
+impl File {
+    pub(super) fn new(number: usize, version: usize, size: u64) -> Self {
+        let mut file = Self {
+            key: [0; 36],
+            stamp: [0; 64],
+            size,
+        };
+        file.key[..8].copy_from_slice(&(number as u64).to_le_bytes());
+        file.stamp[..8].copy_from_slice(&(version as u64).to_le_bytes());
+        file
+    }
+
+    pub(super) fn version(&self) -> Version<'_> {
+        Version {
+            stamp: &self.stamp,
+            size: self.size,
+        }
+    }
+}
+
+pub(super) struct Rig {
+    pub(super) medium: Arc<Medium>,
+    pub(super) store: Arc<Store<SimulatedDisk>>,
+    writer: Writer<SimulatedDisk>,
+    mount: Mount,
+}
+
+impl Rig {
+    pub(super) fn open(medium: Arc<Medium>, settings: Settings) -> Result<Self> {
+        let writer = Writer::open(SimulatedDisk(medium.clone()), settings, || ())?;
+        let store = writer.store().clone();
+        let mount = store.mount(b"volume", b"")?;
+        Ok(Self {
+            medium,
+            store,
+            writer,
+            mount,
+        })
+    }
+
+    pub(super) fn identity<'a>(&'a self, file: &'a File) -> Identity<'a> {
+        let volume = self.mount.volume();
+        Identity {
+            volume,
+            key: &file.key,
+            name: self.store.name(volume, &file.key),
+        }
+    }
+
+    /// The object of exactly this version. It changes nothing.
+    pub(super) fn find(&self, file: &File) -> Option<Arc<Object>> {
+        let object = self.store.find(&self.identity(file).name);
+        object.filter(|object| self.store.is_version(object, file.version()))
+    }
+
+    /// Lets the writer do what it would without being asked to commit.
+    pub(super) fn work(&mut self) {
+        while self.writer.step(false) == Some(0) {}
+    }
+
+    pub(super) fn commit(&mut self) {
+        self.writer.step(true);
+    }
+
+    /// Stores `bytes` of a file from `source`, which is indexed like the file.
+    pub(super) fn fill(
+        &mut self,
+        file: &File,
+        bytes: Range<u64>,
+        lane: Lane,
+        source: &impl Source,
+    ) -> Result<(), Refusal> {
+        by_chunk(bytes).try_for_each(|part| {
+            let attempt = |rig: &Self| {
+                let staged =
+                    rig.store
+                        .stage(source, part.start as usize, part.clone(), file.size)?;
+                rig.store
+                    .insert(rig.identity(file), file.version(), None, lane, &staged)
+                    .map(drop)
+            };
+            match attempt(self) {
+                Err(Refusal::Busy) => {
+                    self.commit();
+                    attempt(self)
+                }
+                result => result,
+            }
+        })
+    }
+
+    /// Reads `bytes` into whole blocks, which start out as garbage.
+    pub(super) fn read(
+        &self,
+        object: &Arc<Object>,
+        bytes: &Range<u64>,
+    ) -> Result<KVVec<u8>, ReadError> {
+        type Outcome = Result<KVVec<u8>, ReadError>;
+        let len = (bytes.end - bytes.start).next_multiple_of(BLOCK.into());
+        let pages = KVVec::from_elem(0xa5, len as usize, gfp())?;
+        let outcome: Arc<Mutex<Outcome>> =
+            Arc::pin_init(new_mutex!(Err(ReadError::WouldWait)), gfp())?;
+        let place = outcome.clone();
+        let done =
+            move |pages, result: Result<(), ReadError>, _| *place.lock() = result.map(|()| pages);
+        Store::read(&self.store, object.clone(), bytes.start, pages, 0, done);
+        let mut outcome = outcome.lock();
+        core::mem::replace(&mut *outcome, Err(ReadError::Gone))
+    }
+}
