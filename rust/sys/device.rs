@@ -78,8 +78,7 @@ impl<H: Handler> Device<H> {
         let operations = bindings::file_operations {
             owner: module.as_ptr(),
             unlocked_ioctl: Some(Self::ioctl_callback),
-            #[cfg(CONFIG_COMPAT)]
-            compat_ioctl: Some(bindings::compat_ptr_ioctl),
+            compat_ioctl: bindings::compat_ptr_ioctl,
             ..Default::default()
         };
         let device = Opaque::uninit();
