@@ -56,6 +56,8 @@ struct Expected {
     content: usize,
     /// A bit for each block that was committed, and has not been evicted or dropped since.
     owed: u32,
+    /// Those stored since the last commit. Evicting an older copy of one does not show.
+    fresh: u32,
     /// Dropped with its stamp unchanged since the last commit, which a cut may undo.
     drop_in_doubt: bool,
 }
@@ -131,6 +133,7 @@ impl Model {
             file: File::new(number, self.versions, size),
             content: self.versions,
             owed: 0,
+            fresh: 0,
             drop_in_doubt: false,
         }
     }
@@ -140,6 +143,7 @@ impl Model {
     }
 
     fn fill(&mut self, number: usize, blocks: Range<u64>) -> Result {
+        self.files[number].fresh |= (1 << blocks.end) - (1 << blocks.start);
         let expected = self.files[number];
         let lane = if self.random.one_in(3) {
             Lane::Probation
@@ -160,6 +164,7 @@ impl Model {
         if !self.is_cut() && !self.rig.store.health.is_failing() {
             for expected in &mut self.files {
                 (expected.owed, expected.drop_in_doubt) = (expected.resident(&self.rig), false);
+                expected.fresh = 0;
             }
         }
     }
@@ -204,6 +209,7 @@ impl Model {
                     .rig
                     .find(&expected.file)
                     .is_some_and(|object| object.is_pinned());
+                expected.owed &= !expected.fresh;
                 expected.owed &= if pinned {
                     u32::MAX
                 } else {

@@ -132,11 +132,14 @@ mod tests {
     #[test]
     fn lowering_the_size_cuts_the_table() -> Result {
         let mut rig = rig_with(3000, 64 * MIB)?;
+        for number in (0..3000).step_by(2) {
+            rig.store.invalidate(rig.identity(&File::new(number, 0, 1)));
+        }
         rig.store.configure(settings(5 * MIB, 4 * MIN_MEMORY))?;
         rig.commit();
         let objects = rig.store.usage().objects;
         assert_eq!(rig.store.catalog.lock().len(), 2560);
-        assert!(objects > 0);
+        assert_eq!(objects, 1280);
         assert_eq!(
             (0..3000).filter(|&number| has(&rig, number)).count() as u64,
             objects
