@@ -9,6 +9,7 @@ mod bindings;
 pub(crate) mod cred;
 pub(crate) mod device;
 pub(crate) mod directory;
+pub(crate) mod errno;
 pub(crate) mod file;
 pub(crate) mod folios;
 pub(crate) mod fscache;

@@ -202,8 +202,9 @@ impl<O: Operation> Callbacks<O> {
             issue_write: Some(Self::issue_write_callback),
             prepare_write: Some(Self::prepare_write_callback),
             write: Some(Self::write_callback),
-            expand_readahead: None,
-            query_occupancy: None,
+            // Which other operations there are depends on the kernel's version.
+            // SAFETY: The members are optional function pointers, for which zero is `None`.
+            ..unsafe { core::mem::zeroed() }
         },
         prepare_read: Some(Self::prepare_read_callback),
         read: Some(Self::read_callback),

@@ -4,6 +4,7 @@
 
 use super::{
     bindings,
+    errno::ENODATA,
     file::File,
     folios::Folios,
     memory::{gfp, NoFs},
