@@ -253,7 +253,11 @@ impl Model {
                     let end = start + (bits >> start).trailing_ones();
                     let outcome = self.read(expected, start.into()..end.into());
                     if outcome.is_err() || owed && outcome != Ok(true) {
-                        pr_err!("blocks {start}..{end} of file {number}: {outcome:?}\n");
+                        pr_err!(
+                            "blocks {start}..{end} of file {number}: {outcome:?}; {doubtful:x} not owed, {:x} left, {} checksum failures\n",
+                            expected.resident(&self.rig),
+                            self.rig.store.metrics.get(Count::ChecksumFailures)
+                        );
                         return Err(EILSEQ);
                     }
                     bits &= u32::MAX << end;

@@ -112,6 +112,8 @@ struct Entry {
     name: FileName,
     current: Option<Content>,
     durable: Option<Content>,
+    /// Emptied or removed since the last sync. A journal makes that all or nothing.
+    replaced: bool,
 }
 
 /// What the disk was asked to do.
@@ -155,6 +157,7 @@ impl State {
                     name,
                     current: None,
                     durable: None,
+                    replaced: false,
                 },
                 gfp(),
             )?;
@@ -181,11 +184,10 @@ impl State {
         let (medium, random) = (Medium::new(self.random.next())?, &mut self.random);
         for entry in &self.entries {
             let content = match (&entry.durable, &entry.current) {
-                (Some(old), Some(new)) => old.mixed(new, random)?,
-                _ if random.one_in(3) => continue,
-                (None, Some(new)) => Content::default().mixed(new, random)?,
-                (Some(removed), None) => removed.copy()?,
-                (None, None) => continue,
+                (Some(old), Some(new)) if !entry.replaced => old.mixed(new, random)?,
+                (Some(old), _) if random.one_in(2) => old.copy()?,
+                (_, Some(new)) if !random.one_in(3) => Content::default().mixed(new, random)?,
+                _ => continue,
             };
             let (durable, current) = (Some(content.copy()?), Some(content));
             medium.state.lock().entries.push(
@@ -193,6 +195,7 @@ impl State {
                     name: entry.name,
                     current,
                     durable,
+                    replaced: false,
                 },
                 gfp(),
             )?;
@@ -264,7 +267,9 @@ impl Disk for SimulatedDisk {
 
     fn remove(&self, name: FileName) -> Result {
         let mut state = self.0.state.lock();
-        state.entry(name)?.current.take().ok_or(ENOENT)?;
+        let entry = state.entry(name)?;
+        entry.replaced = true;
+        entry.current.take().ok_or(ENOENT)?;
         state.note(Action::Resize)
     }
 
@@ -395,6 +400,7 @@ impl DiskFile for SimulatedFile {
     fn set_size(&self, size: u64) -> Result {
         let mut state = self.medium.state.lock();
         state.content(self.name)?.resize(size as usize)?;
+        state.entry(self.name)?.replaced |= size == 0;
         state.note(Action::Resize)
     }
 
@@ -407,7 +413,8 @@ impl DiskFile for SimulatedFile {
         state.note(Action::Sync)?;
         if !state.thrifty {
             let content = state.content(self.name)?.copy()?;
-            state.entry(self.name)?.durable = Some(content);
+            let entry = state.entry(self.name)?;
+            (entry.durable, entry.replaced) = (Some(content), false);
         }
         Ok(())
     }
