@@ -7,6 +7,7 @@ use super::{stamp::Stamp, Cache};
 use crate::{
     store::{Identity, Mount, Name, Object, Refusal},
     sys::{
+        errno::EOPNOTSUPP,
         fscache::Cookie,
         netfile::NetFile,
         thread::{now, SECOND},

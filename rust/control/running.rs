@@ -8,6 +8,7 @@ use crate::{
     store::{format::DIRECTORY, limits::Settings, local::LocalDisk, Store, Writer},
     sys::{
         directory::{Directory, Location},
+        errno::{ELOOP, EOPNOTSUPP, EPROTO},
         file,
         fscache::{self, Claim, Registration},
         memory::{NoFs, Shrinker},

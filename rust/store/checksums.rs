@@ -10,7 +10,7 @@ use super::{
     segment::Segment,
     Store,
 };
-use crate::sys::memory::gfp;
+use crate::sys::{errno::ENODATA, memory::gfp};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 

@@ -250,9 +250,14 @@ impl<D: Disk> Store<D> {
         Ok(())
     }
 
+    /// The geometry that new segments get.
+    pub(super) fn next_geometry(&self) -> Geometry {
+        Geometry::within(self.segment_size.load(Relaxed).into())
+    }
+
     fn start_segment(&self, log: &mut Log<D::File>, stream: Stream) -> Result<(), Refusal> {
         self.seal(log, stream);
-        let geometry = Geometry::within(self.segment_size.load(Relaxed).into());
+        let geometry = self.next_geometry();
         log.open(
             stream,
             self.add_segment(self.new_id(), geometry, stream.lane())?,

@@ -7,7 +7,9 @@ use super::{
     fill::Source,
     format::FileName,
 };
-use crate::sys::{directory::Directory, file::File, folios::Folios, memory::gfp, task::Queue};
+use crate::sys::{
+    directory::Directory, errno::EOPNOTSUPP, file::File, folios::Folios, memory::gfp, task::Queue,
+};
 use kernel::{prelude::*, str::CString};
 
 pub(crate) struct LocalDisk {

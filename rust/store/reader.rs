@@ -16,7 +16,7 @@ use super::{
     windows::whole_blocks,
     Store,
 };
-use crate::sys::{memory::gfp, thread::now};
+use crate::sys::{errno::ENODATA, memory::gfp, thread::now};
 use core::ops::Range;
 use kernel::{alloc::AllocError, prelude::*, sync::Arc};
 

@@ -9,7 +9,7 @@ use super::{
     metrics::Flows,
     Store,
 };
-use crate::sys::{memory::gfp, thread::breathe};
+use crate::sys::{errno::ENAMETOOLONG, memory::gfp, thread::breathe};
 use kernel::{
     prelude::*,
     sync::{

@@ -19,4 +19,6 @@ macro_rules! declare {
     };
 }
 
-declare!(ENODATA, EOPNOTSUPP);
+declare!(ELOOP, ENAMETOOLONG, ENODATA, EOPNOTSUPP, EPROTO);
+#[cfg(larder_kunit)]
+declare!(EDQUOT, EILSEQ);

@@ -13,7 +13,10 @@ use crate::store::{
     metrics::Count,
     xxh64, Lane, ReadError, Source,
 };
-use crate::sys::memory::gfp;
+use crate::sys::{
+    errno::{EDQUOT, EILSEQ},
+    memory::gfp,
+};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 

@@ -9,7 +9,7 @@ use crate::store::{
     format::{FileName, BLOCK},
     Source,
 };
-use crate::sys::memory::gfp;
+use crate::sys::{errno::ENODATA, memory::gfp};
 use kernel::{
     new_mutex,
     prelude::*,

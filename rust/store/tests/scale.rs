@@ -14,6 +14,7 @@ use crate::store::{
     Lane, Source,
 };
 use crate::sys::{
+    errno::ENODATA,
     memory::gfp,
     thread::{breathe, now},
 };

@@ -115,8 +115,7 @@ impl<D: Disk> Writer<D> {
         // A failure sets the flag again, for the retry.
         let bytes = volumes.encode(self.store.secret)?;
         drop(volumes);
-        self.files.volumes_size = bytes.len() as u64;
-        self.enforce_size()?;
+        self.grow_tables(self.files.objects_size, bytes.len() as u64)?;
         let file = self.store.disk.open(FileName::Volumes, Mode::Write)?;
         file.write(0, &[&bytes])?;
         if file.size() > self.files.volumes_size {
@@ -130,8 +129,7 @@ impl<D: Disk> Writer<D> {
         let size = u64::from(self.store.catalog.lock().len()) * ObjectRecord::SIZE as u64;
         let shrinks = size < self.files.objects_size;
         if !shrinks {
-            self.files.objects_size = size;
-            self.enforce_size()?;
+            self.grow_tables(size, self.files.volumes_size)?;
         }
         let Some(Changes { records, cleared }) = &mut self.changes else {
             return Ok(());

@@ -74,7 +74,8 @@ impl<D: Disk> Writer<D> {
         reached: impl Fn(&Self) -> bool,
     ) -> Result<bool> {
         // By then every segment has been offered, and what is left is pinned.
-        let mut patience = 2 * self.store.segments.lock().count() + 4;
+        let segments = self.store.segments.lock().count();
+        let mut patience = 2 * segments + 4;
         // Room is sought in the middle of a write, when the open segments have to stay open.
         let mut may_seal = !matches!(goal, Goal::Tidy | Goal::Room);
         while !reached(self) {
@@ -103,6 +104,10 @@ impl<D: Disk> Writer<D> {
             let pinned = self.pinned_bytes(&victim);
             let spare = match carry {
                 Carry::Nothing => goal == Goal::Release && pinned > 0,
+                // A crash can use up the reserve. Any segment with nothing pinned restores it.
+                _ if !self.files.can_carry(self.store.next_geometry()) => {
+                    pinned > 0 && patience > segments
+                }
                 // Copying it would gain next to nothing.
                 _ => pinned >= u64::from(victim.geometry.size()) * 13 / 16,
             };

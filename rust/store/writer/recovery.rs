@@ -18,7 +18,7 @@ use crate::store::{
     volumes::Volume,
     Store,
 };
-use crate::sys::{hash::random, memory::gfp, sort, thread::breathe};
+use crate::sys::{errno::EPROTO, hash::random, memory::gfp, sort, thread::breathe};
 use kernel::{
     prelude::*,
     sync::{

@@ -37,6 +37,8 @@ pub(super) struct Files {
     /// The filesystem when it was last measured, and the disk use that the limits allowed then.
     space: Space,
     limit: u64,
+    /// A lowered `size` does not hold yet, so pinned data may take new files on its way down.
+    shrinking: bool,
 }
 
 impl Files {
@@ -50,6 +52,7 @@ impl Files {
             volumes_size: 0,
             space: Space::default(),
             limit: 0,
+            shrinking: false,
         }
     }
 
@@ -66,6 +69,11 @@ impl Files {
     /// Whether `count` more segments fit without evicting.
     fn has_room(&self, geometry: Geometry, count: u64) -> bool {
         self.needed() + count * with_overhead(geometry.size().into()) <= self.limit
+    }
+
+    /// Whether what eviction carries forward can have a new segment.
+    pub(super) fn can_carry(&self, geometry: Geometry) -> bool {
+        self.shrinking || self.has_room(geometry, 1)
     }
 
     fn count(&self) -> u64 {
@@ -189,6 +197,30 @@ impl<D: Disk> Writer<D> {
         slots.try_into().unwrap_or(u32::MAX)
     }
 
+    /// Evicts until `bytes` more fit, and returns whether they do.
+    fn make_room(&mut self, bytes: u64) -> Result<bool> {
+        let goal = if self.settings().nocull {
+            Goal::Tidy
+        } else {
+            Goal::Room
+        };
+        self.evict_until(goal, |writer| {
+            writer.files.needed() + bytes <= writer.files.limit
+        })
+    }
+
+    /// Makes room for the tables to reach these sizes, and still leave eviction its reserve.
+    pub(super) fn grow_tables(&mut self, objects_size: u64, volumes_size: u64) -> Result {
+        let growth = (objects_size + volumes_size)
+            .saturating_sub(self.files.objects_size + self.files.volumes_size);
+        if growth > 0 {
+            let reserve = geometry_for(self.files.limit).size();
+            self.make_room(with_overhead(growth + u64::from(reserve)))?;
+        }
+        (self.files.objects_size, self.files.volumes_size) = (objects_size, volumes_size);
+        self.enforce_size()
+    }
+
     /// Finds a file for a new segment, evicting if need be. Only what eviction carries forward may
     /// take the last one, so that it always has somewhere to go.
     pub(super) fn acquire_file(
@@ -197,17 +229,10 @@ impl<D: Disk> Writer<D> {
         stream: Stream,
     ) -> Result<Option<SegmentFile>> {
         self.measure()?;
-        let settings = self.settings();
         let room = if stream == Stream::Carry {
-            // While the cache is shrinking, pinned data still has to move.
-            self.files.has_room(geometry, 1) || self.files.needed() > settings.max_size()
+            self.files.can_carry(geometry)
         } else {
-            let goal = if settings.nocull {
-                Goal::Tidy
-            } else {
-                Goal::Room
-            };
-            let room = self.evict_until(goal, |writer| writer.files.has_room(geometry, 2))?;
+            let room = self.make_room(2 * with_overhead(geometry.size().into()))?;
             self.set_no_room(!room);
             room
         };
@@ -264,14 +289,18 @@ impl<D: Disk> Writer<D> {
     }
 
     /// Brings disk use under `size`.
-    pub(super) fn enforce_size(&mut self) -> Result {
+    fn enforce_size(&mut self) -> Result {
         let size = self.settings().max_size();
-        if self.files.used() > size {
-            self.delete_spares(0)?;
-            self.evict_until(Goal::Cap, |writer| writer.files.needed() <= size)?;
-            self.delete_spares(0)?;
+        if self.files.used() <= size {
+            return Ok(());
         }
-        Ok(())
+        self.delete_spares(0)?;
+        let reserve = with_overhead(geometry_for(size).size().into());
+        self.files.shrinking = self.files.needed() > size;
+        let evicted = self.evict_until(Goal::Cap, |writer| writer.files.needed() + reserve <= size);
+        self.files.shrinking = false;
+        evicted?;
+        self.delete_spares(0)
     }
 
     /// Keeps an index that is being rebuilt under `memory`, without writing anything.
