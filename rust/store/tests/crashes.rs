@@ -257,9 +257,10 @@ impl Model {
                     let outcome = self.read(expected, start.into()..end.into());
                     if outcome.is_err() || owed && outcome != Ok(true) {
                         pr_err!(
-                            "blocks {start}..{end} of file {number}: {outcome:?}; {doubtful:x} not owed, {:x} left, {} checksum failures\n",
+                            "blocks {start}..{end} of file {number}: {outcome:?}; {doubtful:x} not owed, {:x} left, {} checksum failures, {} evictions\n",
                             expected.resident(&self.rig),
-                            self.rig.store.metrics.get(Count::ChecksumFailures)
+                            self.rig.store.metrics.get(Count::ChecksumFailures),
+self.rig.store.metrics.get(Count::EvictedSegments)
                         );
                         return Err(EILSEQ);
                     }

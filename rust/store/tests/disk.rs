@@ -50,11 +50,23 @@ impl Content {
     }
 
     fn resize(&mut self, size: usize) -> Result {
-        if size < self.size && size % BLOCK_LEN != 0 {
-            self.write(size, &ZEROS[size % BLOCK_LEN..])?;
+        let shrinks = size < core::mem::replace(&mut self.size, size);
+        self.blocks.resize(size.div_ceil(BLOCK_LEN), None, gfp())?;
+        if shrinks {
+            self.clear_tail()
+        } else {
+            Ok(())
         }
-        self.size = size;
-        Ok(self.blocks.resize(size.div_ceil(BLOCK_LEN), None, gfp())?)
+    }
+
+    /// What lies beyond the end reads as zeros when the file grows.
+    fn clear_tail(&mut self) -> Result {
+        if let (Some(last), end @ 1..) = (self.blocks.last_mut(), self.size % BLOCK_LEN) {
+            let mut bytes = block_from(bytes_of(Some(last)))?;
+            bytes[end..].fill(0);
+            *last = Some(Arc::new(bytes, gfp())?);
+        }
+        Ok(())
     }
 
     fn write(&mut self, mut position: usize, mut bytes: &[u8]) -> Result {
@@ -103,6 +115,7 @@ impl Content {
                 old.cloned().flatten()
             };
         }
+        mixed.clear_tail()?;
         Ok(mixed)
     }
 }
