@@ -248,7 +248,9 @@ impl Model {
 
     /// Checks that all that is owed is a hit, and that no hit has wrong bytes.
     fn verify(&mut self) -> Result {
-        for (number, expected) in self.files.iter().enumerate() {
+        for number in 0..FILES {
+            let rewritten = self.rig.store.metrics.get(Count::RewrittenBytes);
+            let expected = &self.files[number];
             let doubtful = expected.resident(&self.rig) & !expected.owed;
             for (mut bits, owed) in [(expected.owed, true), (doubtful, false)] {
                 while bits != 0 {
@@ -268,6 +270,9 @@ self.rig.store.metrics.get(Count::EvictedSegments)
                 }
             }
             self.verified_blocks += expected.owed.count_ones();
+            if self.rig.store.metrics.get(Count::RewrittenBytes) != rewritten {
+                self.files[number].fresh = u32::MAX;
+            }
         }
         Ok(())
     }
