@@ -333,7 +333,7 @@ mod tests {
     #[test]
     fn committed_data_and_drops_survive_power_cuts() -> Result {
         let mut model = Model::new(1)?;
-        let (mut by_action, mut in_recovery) = ([0; 5], 0);
+        let (mut by_action, mut in_recovery) = ([0; 4], 0);
         for _ in 0..CUTS {
             let (action, again) = model.crash()?;
             by_action[action as usize] += 1;

@@ -133,10 +133,10 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
     WriteData,
-    WriteTable,
+    /// Writing a table, or resizing or removing a file.
+    Metadata,
     /// Wiping the summary of a segment that is being reused.
     Reuse,
-    Resize,
     Sync,
 }
 
@@ -283,7 +283,7 @@ impl Disk for SimulatedDisk {
         let entry = state.entry(name)?;
         entry.replaced = true;
         entry.current.take().ok_or(ENOENT)?;
-        state.note(Action::Resize)
+        state.note(Action::Metadata)
     }
 
     fn list(&self) -> Result<KVVec<FileName>> {
@@ -403,7 +403,7 @@ impl DiskFile for SimulatedFile {
             next += part.len();
         }
         let action = match parts {
-            _ if !self.is_segment() => Action::WriteTable,
+            _ if !self.is_segment() => Action::Metadata,
             [block] if next == content.size && **block == ZEROS => Action::Reuse,
             _ => Action::WriteData,
         };
@@ -414,7 +414,7 @@ impl DiskFile for SimulatedFile {
         let mut state = self.medium.state.lock();
         state.content(self.name)?.resize(size as usize)?;
         state.entry(self.name)?.replaced |= size == 0;
-        state.note(Action::Resize)
+        state.note(Action::Metadata)
     }
 
     fn allocate(&self, size: u64) -> Result {
