@@ -172,7 +172,8 @@ struct Shared<B> {
 /// # Invariants
 ///
 /// The cache's private data is `shared`. That of a volume in `attached` is a boxed
-/// `Option<B::Volume>`, and that of a cookie there a boxed `B::File`.
+/// `Option<B::Volume>`, and that of a cookie there a boxed `B::File`. We hold a reference to each
+/// such cookie: operations hold none, and can outlast the client's.
 pub(crate) struct Registration<B: Backend> {
     claim: Claim,
     shared: Pin<KBox<Shared<B>>>,
@@ -373,6 +374,7 @@ impl<B: Backend> Callbacks<B> {
         // SAFETY: Operations wait for the lookup, so nobody else uses the field.
         unsafe {
             bindings::larder_count_object((*volume).cache);
+            bindings::larder_get_cookie(cookie);
             (*cookie).cache_priv = KBox::into_raw(file).cast();
         }
         shared.attached.lock().cookies.insert(node);
@@ -385,7 +387,8 @@ impl<B: Backend> Callbacks<B> {
     unsafe extern "C" fn withdraw_callback(cookie: *mut bindings::fscache_cookie) {
         let _nofs = NoFs::enter();
         // SAFETY: The cookie is attached and has no operations open, so its box is ours. The
-        // registration lives until the object is uncounted.
+        // registration lives until the object is uncounted. Our reference is not the last, as the
+        // cookie's worker has one.
         unsafe {
             let (volume, flags) = ((*cookie).volume, &raw mut (*cookie).flags);
             if bindings::larder_test_bit(bindings::FSCACHE_COOKIE_RETIRED, flags) {
@@ -399,6 +402,7 @@ impl<B: Backend> Callbacks<B> {
             let file = (&raw mut (*cookie).cache_priv).replace(core::ptr::null_mut());
             drop(KBox::<B::File>::from_raw(file.cast()));
             bindings::larder_assign_bit(bindings::FSCACHE_COOKIE_LOCAL_WRITE, flags, false);
+            bindings::larder_put_cookie(cookie);
             bindings::larder_uncount_object((*volume).cache);
         }
     }

@@ -308,6 +308,16 @@ void larder_put_volume(struct fscache_volume *volume)
 	fscache_put_volume(volume, fscache_volume_put_withdraw);
 }
 
+void larder_get_cookie(struct fscache_cookie *cookie)
+{
+	fscache_get_cookie(cookie, fscache_cookie_get_attach_object);
+}
+
+void larder_put_cookie(struct fscache_cookie *cookie)
+{
+	fscache_put_cookie(cookie, fscache_cookie_put_object);
+}
+
 void larder_end_cookie_access(struct fscache_cookie *cookie)
 {
 	fscache_end_cookie_access(cookie, fscache_access_io_end);

@@ -93,6 +93,8 @@ void larder_publish(void **place, void *value);
 void larder_pin_volume(struct fscache_volume *volume);
 bool larder_try_get_volume(struct fscache_volume *volume);
 void larder_put_volume(struct fscache_volume *volume);
+void larder_get_cookie(struct fscache_cookie *cookie);
+void larder_put_cookie(struct fscache_cookie *cookie);
 void larder_end_cookie_access(struct fscache_cookie *cookie);
 bool larder_cache_is_shadowed(struct fscache_cache *cache);
 void larder_count_object(struct fscache_cache *cache);
