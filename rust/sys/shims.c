@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Symbols for the macros and inline functions that Rust cannot call. */
 
+#include <linux/blkdev.h>
 #include <linux/cred.h>
 #include <linux/filelock.h>
 #include <linux/init_task.h>
@@ -158,6 +159,13 @@ int larder_try_flock(struct file *file)
 	lock.c.flc_type = F_WRLCK;
 	lock.fl_end = OFFSET_MAX;
 	return locks_lock_file_wait(file, &lock);
+}
+
+bool larder_disk_takes_nowait(const struct file *file)
+{
+	struct block_device *bdev = file_inode(file)->i_sb->s_bdev;
+
+	return bdev && bdev_nowait(bdev);
 }
 
 void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait)

@@ -62,6 +62,7 @@ struct qstr larder_qstr(const char *name);
 bool larder_is_frozen(const struct super_block *sb);
 void larder_end_dirop(struct dentry *dentry);
 int larder_try_flock(struct file *file);
+bool larder_disk_takes_nowait(const struct file *file);
 void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait);
 void larder_kvec_iter(struct iov_iter *iter, bool dest, const struct kvec *parts, size_t count,
 		      size_t len);

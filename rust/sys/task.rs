@@ -215,8 +215,12 @@ impl Queue {
                 (*iocb).ki_complete = Some(complete_callback);
                 (*header).pending.add(1, Relaxed);
                 let credentials = &transfer.file.credentials;
-                let result =
-                    credentials.apply(|| bindings::vfs_iocb_iter_read(file, iocb, &mut iter));
+                // Such a disk, like dm-crypt, would fail the read as unsupported.
+                let result = if nowait && !bindings::larder_disk_takes_nowait(file) {
+                    EAGAIN.to_errno() as isize
+                } else {
+                    credentials.apply(|| bindings::vfs_iocb_iter_read(file, iocb, &mut iter))
+                };
                 if result != -(bindings::EIOCBQUEUED as isize) {
                     complete_callback(iocb, result);
                 }
