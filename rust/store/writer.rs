@@ -124,6 +124,9 @@ impl<D: Disk> Writer<D> {
     fn work(&mut self, sync: bool) -> Result<u64> {
         let retrying = self.store.health.is(Condition::Failing);
         if retrying {
+            // On a full filesystem, no commit may succeed until space has been given back.
+            self.measure()?;
+            self.cull()?;
             // Something to write shows whether the disk is back, before any fill is risked.
             self.store.volumes.lock().changed = true;
             self.store.mark_dirty(VolumeRecord::SIZE as u64);

@@ -344,7 +344,7 @@ impl<D: Disk> Writer<D> {
     }
 
     /// Gives space back to a filesystem that something else is filling.
-    fn cull(&mut self) -> Result {
+    pub(super) fn cull(&mut self) -> Result {
         let (settings, space) = (self.settings(), self.files.space);
         let (bytes, inodes) = (
             settings.blocks.shortfall(space.bytes),
