@@ -114,11 +114,11 @@ impl<D: Disk> Store<D> {
     fn supersede(&self, file: Identity<'_>, old: &Object, next: Version<'_>) {
         let pinned = old.is_pinned();
         self.discard(old);
-        if pinned
-            && self
-                .create(file, next)
-                .is_ok_and(|new| self.set_pinned(file, next, &new, true).is_err())
-        {
+        let pin = |new: Arc<Object>| {
+            self.set_pinned(file, next, &new, true)
+                .inspect_err(|_| _ = self.remove_if_unused(&new))
+        };
+        if pinned && self.create(file, next).and_then(pin).is_err() {
             pr_warn!("a pinned file has changed and no longer fits; it is not pinned any more\n");
         }
     }
