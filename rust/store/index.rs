@@ -16,6 +16,7 @@ use super::{
     volumes::Volume,
     Store,
 };
+use crate::sys::thread::breathe;
 use core::ops::Range;
 use kernel::{
     prelude::*,
@@ -243,10 +244,29 @@ impl<D: Disk> Store<D> {
 
     /// Drops an object with its data and its pin, and counts it as invalidated.
     pub(crate) fn discard(&self, object: &Object) {
-        if let Some(bytes) = self.remove(object, |_| true).filter(|&bytes| bytes > 0) {
+        let bytes = self.drain(object) + self.remove(object, |_| true).unwrap_or(0);
+        if bytes > 0 {
             self.metrics.add(Count::InvalidatedObjects, 1);
             self.metrics.add(Count::InvalidatedBytes, bytes);
         }
+    }
+
+    /// Forgets an object's data a part at a time, so that a huge file holds up no other.
+    fn drain(&self, object: &Object) -> u64 {
+        let mut bytes = 0;
+        let mut punch_some = |extents: &mut ExtentMap| {
+            let end = extents.within(0..u64::MAX).nth(1024)?.start();
+            extents.punch(&(0..end), |old| bytes += self.release(object, old));
+            Some(())
+        };
+        while self
+            .with_extents(object, &mut punch_some)
+            .flatten()
+            .is_some()
+        {
+            breathe();
+        }
+        bytes
     }
 
     /// Drops an object that has neither data nor a pin, and returns whether it did.

@@ -103,7 +103,7 @@ impl Budget {
         // The writer packs one batch and carries another, and each may overshoot by a chunk.
         let writer = 2 * (batch + u64::from(CHUNK));
         let windows = (memory / 8).min(32 * MIB);
-        let checksums = memory / 16;
+        let checksums = (memory / 16).min(4096 * MIB);
         Self {
             staging,
             batch: batch as u32,

@@ -20,7 +20,7 @@ impl Random {
     }
 
     fn below(&mut self, bound: usize) -> usize {
-        (self.next() % bound as u64) as usize
+        self.next().checked_rem(bound as u64).unwrap_or(0) as usize
     }
 
     fn one_in(&mut self, odds: usize) -> bool {

@@ -11,6 +11,7 @@ use crate::store::{
     extents::{Extent, ExtentMap},
     format::{BLOCK, CHUNK_BLOCKS},
     limits::{MIB, MIN_MEMORY},
+    metrics::Count,
     Lane, Lookup, Refusal,
 };
 use crate::sys::memory::gfp;
@@ -171,6 +172,24 @@ mod tests {
             (usage.objects, usage.cached_bytes, usage.pinned_bytes),
             (1, 0, 9)
         );
+        Ok(())
+    }
+
+    #[test]
+    fn dropping_a_file_of_many_extents_counts_them_all() -> Result {
+        const EXTENTS: u64 = 1100;
+        let mut rig = rig_with(0, 64 * MIB)?;
+        let (block, file) = (u64::from(BLOCK), File::new(0, 0, 9 * MIB));
+        let source = KVVec::from_elem(1, file.size as usize, gfp())?;
+        for offset in (0..EXTENTS).map(|extent| 2 * extent * block) {
+            rig.fill(&file, offset..offset + block, Lane::Main, &source)?;
+        }
+        assert!(rig.store.invalidate(rig.identity(&file)));
+        assert_eq!(
+            rig.store.metrics.get(Count::InvalidatedBytes),
+            EXTENTS * block
+        );
+        assert_eq!(rig.store.usage().cached_bytes, 0);
         Ok(())
     }
 
