@@ -1,0 +1,169 @@
+# SPDX-License-Identifier: GPL-2.0
+"""larderctl status, top and metrics, all run without root."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from harness import MiB, drop_caches, run, test, wait_for
+from tests.larderctl import (
+    NOBODY,
+    NOT_RUNNING,
+    UNWELL,
+    assert_caches,
+    ctl,
+    mount_status,
+    on_terminal,
+    refusal,
+    report,
+    start,
+)
+
+
+def assert_not_cached(share, reason, advice):
+    """Check the verdict of status, and that it is true."""
+    assert mount_status(share)["reason"] == reason
+    explanation = ctl("status").stdout.partition(f"{share.path} is not cached: ")[2]
+    assert advice in explanation.splitlines()[0]
+    share.put(reason, MiB)
+    for _ in range(2):
+        assert share.verify(reason) == MiB
+        drop_caches()
+
+
+@test(each=["nfs4.2", "smb", "9p"])
+def each_mount_has_its_hit_rate(g, protocol):
+    start(g)
+    share = g.share(protocol)
+    share.put("file", MiB)
+    assert g.fill(share, "file") == MiB
+    unread = mount_status(share)
+    assert (unread["cached"], unread["cached_bytes"]) == (True, MiB)
+    for _ in range(3):
+        assert share.verify("file") == 0
+        drop_caches()
+    assert mount_status(share)["hit_rate"] == 0.75
+    line = next(line for line in ctl("status").stdout.splitlines() if str(share.path) in line)
+    assert line.split()[-3:] == ["1.00", "MiB", "75.0%"]
+
+    share.unmount()
+    assert unread["volume"] in ctl("status").stdout.partition("OTHER VOLUME")[2]
+
+
+@test(each=["nfs3", "nfs4.2"])
+def nfs_mounts_are_explained(g, protocol):
+    start(g)
+    plain = g.share(protocol, cached=False)
+    assert_not_cached(plain, "no_fsc", "-o fsc")
+    assert "mounted without fsc" in refusal("warm", plain.path)
+    assert_not_cached(g.share(protocol), "fsc_ignored", f"without it ({plain.path})")
+
+    # Follow the advice each time.
+    first = g.share(protocol, "nosharecache")
+    assert mount_status(first)["cached"]
+    assert_not_cached(g.share(protocol, "nosharecache"), "key_in_use", "fsc=NAME")
+    named = g.share(protocol, "nosharecache,fsc=second")
+    assert_caches(g, named)
+    assert mount_status(named)["hit_rate"] == 0.5
+    assert mount_status(first)["hit_bytes"] == 0
+
+
+@test()
+def smb_and_9p_mounts_are_explained(g):
+    start(g)
+    for protocol, options, cached, reason, advice in [
+        ("9p", "", False, "no_fsc", "cache=fscache"),
+        ("smb", "", False, "no_fsc", "-o fsc"),
+        ("smb", "cache=none", True, "direct_io", "cache=none"),
+        ("smb", "nolease", True, "direct_io", "nolease"),
+    ]:
+        share = g.share(protocol, options, cached)
+        assert_not_cached(share, reason, advice)
+        share.unmount()
+    first = g.share("smb")
+    assert_not_cached(g.share("smb", "nosharesock"), "key_in_use", "one connection")
+    assert mount_status(first)["cached"]
+
+
+@test()
+def other_tags_and_backends_are_explained(g):
+    share = g.share("nfs3")
+    assert report("status", status=NOT_RUNNING)["state"] == "unloaded"
+    assert mount_status(share, NOT_RUNNING)["reason"] == "not_running"
+    start(g, "--tag", "first")
+    assert mount_status(share)["cached"]
+
+    g.cache.reload(dir="", tag="second")
+    assert mount_status(share, NOT_RUNNING)["reason"] == "other_tag"
+    g.cachefiles.start("tag first")
+    assert mount_status(share, NOT_RUNNING)["reason"] == "other_backend"
+    g.cachefiles.stop()
+
+    assert start(g)["settings"]["tag"] == "first"
+    assert_caches(g, share)
+
+
+@test()
+def a_failing_disk_shows_and_fails_warm(g):
+    g.disk.use_mapper()
+    start(g)
+    share = g.share()
+    share.put("file", MiB)
+    g.disk.fail_writes()
+    assert "I/O error" in refusal("warm", share.path / "file")
+    wait_for(lambda: g.cache.state() == "failing", "the cache to notice")
+    assert "writes to the disk fail" in ctl("status", status=UNWELL).stdout
+    g.disk.heal()
+
+
+@test()
+def top_shows_each_interval(g):
+    start(g)
+    share = g.share()
+    share.put("file", MiB)
+    g.fill(share, "file")
+    command = [*NOBODY, "larderctl", "top", "--json", "--interval", "0.2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as top:
+        frames = map(json.loads, top.stdout)
+        assert next(frames)["interval"]["hit_bytes"] == 0
+        assert share.verify("file") == 0
+        intervals = []
+        for frame in frames:
+            intervals.append(frame["interval"])
+            if frame["stats"]["hit_bytes"] == MiB:
+                break
+        intervals.append(next(frames)["interval"])
+        top.stdout.close()
+    assert top.returncode == 141
+    assert sum(interval["hit_bytes"] for interval in intervals) == MiB
+    assert sum(interval["mounts"][0]["hit_bytes"] for interval in intervals) == MiB
+    timings = [timing for interval in intervals for timing in interval["latency"]]
+    assert any(timing["operation"] == "read" and timing["mean_ns"] for timing in timings)
+
+    screen = on_terminal("larderctl top -n 2 -i 0.1")
+    assert screen.count("\x1b[H") == 2
+    assert "99% BELOW" in screen and str(share.path) in screen
+
+
+@test()
+def metrics_agree_with_the_module(g):
+    assert "larder_up 0\n" in ctl("metrics", user=NOBODY).stdout
+    start(g)
+    share = g.share("nfs3")
+    assert_caches(g, share, MiB)
+    odd = Path('/mnt/a "b\\\nc')
+    odd.mkdir()
+    run("mount", "--bind", share.path, odd)
+    output = Path("/tmp/larder.prom")
+    ctl("metrics", "--output", output, user=NOBODY)
+    assert output.stat().st_mode & 0o777 == 0o644
+
+    lines = [line for line in output.read_text().splitlines() if not line.startswith("#")]
+    series = dict(line.rsplit(" ", 1) for line in lines)
+    assert len(series) == len(lines)
+    assert series["larder_up"] == "1"
+    assert series["larder_hit_bytes_total"] == series["larder_cached_bytes"] == str(MiB)
+    assert int(series['larder_latency_seconds_count{operation="read"}']) > 0
+    (escaped,) = [name for name in series if r'mountpoint="/mnt/a \"b\\\nc"' in name]
+    assert series[escaped] == "1"
+    assert "larder_up" in [family["name"] for family in report("metrics")]
