@@ -88,6 +88,13 @@ ensure_kernel() {
 	kernel_is_current || locked "kernel-$LINUX-stock" build_kernel
 }
 
+# Unlike the other kernels, this one needs no unpacked source tree.
+ensure_guest() {
+	ensure_root
+	ensure_root_image
+	ensure_kernel
+}
+
 kernel_release() {
 	cat "$STOCK/release"
 }
