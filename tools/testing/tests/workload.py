@@ -77,15 +77,17 @@ class FileSet:
             got, offset = got[len(piece) :], offset + len(piece)
 
     def read_file(self, index: int, offsets: Iterable[int] | None = None) -> None:
-        """Check a MiB at each offset, by default all, and drop them from the page cache."""
+        """Check a MiB at each offset, by default all, after emptying the file's page cache."""
         with open(self.path(index), "rb", buffering=0) as file:
+            forget_pages(file.fileno())
             for offset in range(0, self.size, MiB) if offsets is None else offsets:
                 self.check(file.fileno(), index, offset)
-            forget_pages(file.fileno())
+            # SMB and 9p hand their fills over at writeback.
+            os.fsync(file.fileno())
 
     def read(self, order: Iterable[int] | None = None) -> int:
         """Check the files, starting cold, and return the bytes that the server sent."""
-        go_cold()
+        finish_fills()
         with self.share.traffic() as traffic:
             for index in range(self.count) if order is None else order:
                 self.read_file(index)
