@@ -12,7 +12,7 @@ use super::{
     log::{Log, Piece, Stream},
     object::{Name, Object},
     policy::{Access, Lane},
-    segment::Member,
+    segment::{Member, Segment},
     Store,
 };
 use crate::sys::memory::gfp;
@@ -263,6 +263,15 @@ impl<D: Disk> Store<D> {
             self.add_segment(self.new_id(), geometry, stream.lane())?,
         );
         Ok(())
+    }
+
+    /// Sends further fills elsewhere. If the segment's file has been deleted or replaced, the
+    /// writer and the readers have different ones.
+    pub(super) fn stop_filling(&self, segment: &Segment<D::File>) {
+        let mut log = self.log.lock();
+        if let Some(stream) = log.stream_of(segment) {
+            self.seal(&mut log, stream);
+        }
     }
 
     pub(super) fn seal(&self, log: &mut Log<D::File>, stream: Stream) {

@@ -111,6 +111,14 @@ impl<F> Log<F> {
         &mut self.tails[stream as usize]
     }
 
+    /// The stream that is adding to `segment`.
+    pub(super) fn stream_of(&mut self, segment: &Segment<F>) -> Option<Stream> {
+        Stream::ALL.into_iter().find(|&stream| {
+            let tail = self.tail(stream).as_ref();
+            tail.is_some_and(|tail| tail.segment.sequence == segment.sequence)
+        })
+    }
+
     /// Starts a stream that has no segment on a new one.
     pub(super) fn open(&mut self, stream: Stream, segment: Arc<Segment<F>>) {
         let cursor = segment.geometry.data_start();

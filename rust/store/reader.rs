@@ -153,6 +153,7 @@ impl<D: Disk> Store<D> {
                 self.metrics.add(Count::ChecksumFailures, 1);
                 self.windows.lock().forget(segment.sequence);
                 self.checksums.lock().forget(segment);
+                self.stop_filling(segment);
                 if self.health.damage.allows() {
                     pr_warn!(
                         "cached data failed its checksum; fetching it from the server instead\n"

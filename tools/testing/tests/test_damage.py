@@ -4,7 +4,7 @@
 import shutil
 from pathlib import Path
 
-from harness import KiB, MiB, test
+from harness import KiB, MiB, run, test
 from tests.control import commit, configure
 from tests.hardship import DAMAGE, overwrite, segment_files, swap
 from tests.workload import FileSet
@@ -165,3 +165,20 @@ def whole_directory_removed_while_running(g):
     g.cache.reload(size="64M")
     assert new.read() == new.bytes
     assert new.read() == 0
+
+
+@test()
+def segment_being_filled_is_replaced(g):
+    """Refills must not keep going to a file that readers no longer see."""
+    g.cache.load(size="2G")
+    share = g.share("nfs3")
+    old, new = (FileSet(share, name, 1, 300 * KiB).create() for name in ("old", "new"))
+    old.read()
+    commit()
+    (segment,) = segment_files(g)
+    run("cp", segment, g.cache.dir / "copy")
+    (g.cache.dir / "copy").rename(segment)
+    for _ in range(3):
+        new.read()
+        commit()
+    assert new.read() == old.read() == 0
