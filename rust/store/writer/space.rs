@@ -39,6 +39,8 @@ pub(super) struct Files {
     limit: u64,
     /// A lowered `size` does not hold yet, so pinned data may take new files on its way down.
     shrinking: bool,
+    /// For new segments.
+    geometry: Geometry,
 }
 
 impl Files {
@@ -53,6 +55,7 @@ impl Files {
             space: Space::default(),
             limit: 0,
             shrinking: false,
+            geometry: Geometry::MIN,
         }
     }
 
@@ -140,25 +143,21 @@ impl<D: Disk> Writer<D> {
         let (settings, space) = (self.settings(), self.store.disk.space()?);
         self.files.space = space;
         let floor = settings.blocks.floor(space.bytes, settings.nocull);
-        let mut limit = self
-            .files
-            .used()
-            .saturating_add(space.bytes.free)
-            .saturating_sub(floor);
-        if space.inodes.free <= settings.inodes.floor(space.inodes, settings.nocull) {
-            limit = limit.min(self.files.used());
-        }
-        self.files.limit = limit.min(settings.max_size());
+        let used = self.files.used();
+        let limit = used.saturating_add(space.bytes.free).saturating_sub(floor);
+        let limit = limit.min(settings.max_size());
+        // Inodes play no part in this: smaller segments would only need more of them.
+        self.files.geometry = geometry_for(limit);
+        let floor = settings.inodes.floor(space.inodes, settings.nocull);
+        let files = space.inodes.free.saturating_sub(floor);
+        let growth = files.saturating_mul(with_overhead(self.files.geometry.size().into()));
+        self.files.limit = limit.min(used.saturating_add(growth));
         Ok(())
     }
 
     /// Tells the rest of the store how things stand.
     pub(super) fn publish(&self) {
-        let (store, limit, geometry) = (
-            &self.store,
-            self.files.limit,
-            geometry_for(self.files.limit),
-        );
+        let (store, limit, geometry) = (&self.store, self.files.limit, self.files.geometry);
         store.disk_bytes.store(self.files.used(), Relaxed);
         store.disk_limit.store(limit, Relaxed);
         store.segment_size.store(geometry.size(), Relaxed);
@@ -380,7 +379,7 @@ impl<D: Disk> Writer<D> {
         self.store.volumes.lock().prune();
 
         let (settings, space) = (self.settings(), self.files.space);
-        let geometry = geometry_for(self.files.limit);
+        let geometry = self.files.geometry;
         let kept = self.store.pinned.get();
         let can_recycle =
             !settings.nocull && kept + 8 * u64::from(geometry.size()) <= self.files.limit;
