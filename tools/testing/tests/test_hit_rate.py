@@ -5,7 +5,7 @@ import random
 
 from harness import KiB, MiB, test
 from tests.hardship import disk_usage
-from tests.workload import FileSet
+from tests.workload import FileSet, Zeros
 
 SIZE = 200 * MiB
 FILE = 256 * KiB
@@ -44,7 +44,7 @@ def new_set_beside_open_files(g):
 def hot_set_survives_a_scan(g):
     share = start(g)
     hot = FileSet(share, "hot", 100, MiB).create()
-    scan = FileSet(share, "scan", 100, 10 * MiB).create()
+    scan = Zeros(share, "scan", 100, 10 * MiB).create()
     shares = passes(g, hot, 2)
     scan.read()
     shares += passes(g, hot, 1)

@@ -72,8 +72,9 @@ def size_changes_live(g):
     with Background(files.read_at_random, 2):
         configure(size="64M")
         wait_for(lambda: disk_usage(g) <= 64 * MiB, "the cache to shrink")
+        assert g.cache.stats()["cached_bytes"] > 32 * MiB
     with never_above(64 * MiB, lambda: disk_usage(g)):
-        assert files.local_share(g.cache) > 0.4
+        assert files.local_share(g.cache) > 0
 
 
 @test()

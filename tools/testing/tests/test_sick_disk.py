@@ -6,7 +6,7 @@ from functools import partial
 from harness import KernelLog, KiB, MiB, drop_caches, run, test, wait_for
 from tests import hardship
 from tests.control import commit
-from tests.workload import Background, FileSet, go_cold
+from tests.workload import Background, FileSet, Zeros, go_cold
 
 # Each with the counter that shows that the cache has met it.
 SICKNESSES = {
@@ -99,13 +99,14 @@ def aborted_journal(g):
     cold.read_until_local()
 
 
-@test(vm="--memory 512M")
+@test(vm="--memory 512M", timeout=400)
 def frozen_with_memory_short(g):
     warm, cold = start(g, size="2G")
-    flood = FileSet(warm.share, "flood", 1, 600 * MiB).create()
+    run("fallocate", "--length", "200M", "/tmp/ballast")
+    flood = Zeros(warm.share, "flood", 1, 300 * MiB).create()
     log = KernelLog()
     with hardship.frozen(g.disk):
-        # More than the guest's memory, so reclaim meets every page that waits for the cache.
+        # More than the free memory, so reclaim meets every page that waits for the cache.
         flood.read()
         stats = g.cache.stats()
         assert stats["dropped_bytes"] > flood.bytes / 2

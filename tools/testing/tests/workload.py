@@ -31,6 +31,8 @@ def go_cold() -> None:
 class FileSet:
     """A directory of equal files whose bytes follow from their names and the version."""
 
+    pool = POOL
+
     def __init__(self, share: Share, name: str, count: int, size: int, version: int = 0) -> None:
         self.share = share
         self.name = name
@@ -71,9 +73,9 @@ class FileSet:
         assert len(got) == length, f"{self.path(index)}: short read at {offset}"
         while got:
             piece, start = got[: MiB - offset % MiB], self._pool_offset(index, offset)
-            if not POOL.startswith(piece, start):
+            if not self.pool.startswith(piece, start):
                 where = f"{self.path(index)} at {offset}"
-                assert_same(bytes(piece), POOL[start : start + len(piece)], where)
+                assert_same(bytes(piece), self.pool[start : start + len(piece)], where)
             got, offset = got[len(piece) :], offset + len(piece)
 
     def read_file(self, index: int, offsets: Iterable[int] | None = None) -> None:
@@ -110,6 +112,18 @@ class FileSet:
     def _pool_offset(self, index: int, offset: int) -> int:
         piece, within = divmod(offset, MiB)
         return zlib.crc32(f"{self.name} {self.version} {index} {piece}".encode()) % MiB + within
+
+
+class Zeros(FileSet):
+    """Sparse files, which cost nothing to make, for data that is only passing through."""
+
+    pool = bytes(len(POOL))
+
+    def create(self) -> "Zeros":
+        for index in range(self.count):
+            self.share.put(f"{self.name}/{index}", b"")
+            os.truncate(self.share.server.dir / self.name / str(index), self.size)
+        return self
 
 
 class Background:
