@@ -81,7 +81,7 @@ class Specimen:
         raise AssertionError("the damaged part is not refilled")
 
 
-@test(each=FILES, debug=["segment"])
+@test(each=FILES)
 def while_stopped(g, name):
     specimen = Specimen(g)
     for kind in KINDS:
@@ -97,7 +97,7 @@ def while_stopped(g, name):
         specimen.stop()
 
 
-@test(each=FILES, debug=["objects", "segment"])
+@test(each=FILES, debug=["segment"])
 def while_running(g, name):
     specimen = Specimen(g)
     fresh = FileSet(specimen.large.share, "fresh", 2, 100 * KiB).create()
@@ -127,10 +127,11 @@ def wrecked_superblock_starts_empty_and_says_so(g):
     assert specimen.read() == specimen.bytes
 
 
-@test(each=["nfs4.2", "smb", "9p"], debug=["9p"])
+@test(each=["nfs4.2", "smb", "9p"])
 def bad_blocks_cost_little_and_are_logged_once(g, protocol):
     g.cache.load(size="1G")
-    share = g.share(protocol)
+    # A bad block costs the whole read that found it, and SMB reads far ahead.
+    share = g.share(protocol, f"rasize={MiB}" if protocol == "smb" else "")
     contents = share.put("file", 12 * MiB)
     g.fill(share, "file")
 

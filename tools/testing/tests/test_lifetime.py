@@ -21,7 +21,7 @@ def wait_for_hits(g):
     wait_for(lambda: g.cache.since(before)["hit_bytes"] > 0, "a hit")
 
 
-@test(each=["nfs4.2", "smb", "9p"], debug=["nfs4.2", "9p"])
+@test(each=["nfs4.2", "smb", "9p"], debug=["nfs4.2"])
 def load_and_unload_under_io(g, protocol):
     g.cache.load(size="64M")
     share = g.share(protocol)
@@ -38,7 +38,7 @@ def load_and_unload_under_io(g, protocol):
     files.read_until_local()
 
 
-@test(debug=True)
+@test()
 def stop_and_start_with_files_open(g):
     g.cache.load(size="64M")
     files = FileSet(g.share("nfs3"), "files", 6, 2 * MiB).create()
@@ -50,7 +50,7 @@ def stop_and_start_with_files_open(g):
     files.read_until_local()
 
 
-@test(debug=True)
+@test()
 def mount_and_unmount_under_io(g):
     g.cache.load(size="200M")
     steady = FileSet(g.share("nfs3"), "steady", 4, 2 * MiB).create()
@@ -68,7 +68,7 @@ def mount_and_unmount_under_io(g):
     assert files.read() == 0
 
 
-@test(debug=True)
+@test()
 def reopen_around_withdrawal(g):
     g.cache.load(size="64M")
     files = FileSet(g.share("nfs3"), "files", 40, 20 * KiB).create()
@@ -88,7 +88,7 @@ def reopen_around_withdrawal(g):
     assert g.cache.since(before)["hit_bytes"] == files.bytes
 
 
-@test(alone=True, debug=True)
+@test(alone=True)
 def suspend_and_resume(g):
     g.cache.load(size="64M")
     share = g.share("nfs3")

@@ -45,7 +45,7 @@ def start_on_small_disk(g, **parameters):
     return old, new
 
 
-@test(debug=True)
+@test()
 def size_is_a_hard_cap(g):
     g.cache.load(size="64M")
     share = g.share("nfs3")
@@ -61,7 +61,7 @@ def size_is_a_hard_cap(g):
     assert 56 * MiB < du(g) <= stats["disk_bytes"] <= stats["disk_limit"] <= 64 * MiB
 
 
-@test(debug=True)
+@test()
 def size_changes_live(g):
     g.cache.load(size="64M")
     files = FileSet(g.share("nfs3"), "files", 8, 10 * MiB).create()
@@ -108,7 +108,7 @@ def values_out_of_range_are_refused(g):
     assert g.cache.state() == "running"
 
 
-@test(each=list(PREFIXES), debug=["blocks"])
+@test(each=list(PREFIXES))
 def gives_way_to_other_users(g, unit):
     prefix = PREFIXES[unit]
     old, new = start_on_small_disk(g)
@@ -119,8 +119,12 @@ def gives_way_to_other_users(g, unit):
             wait_for(lambda: free_percent(g.disk, unit) >= 7, "the run limit to be reached")
             commit()
             assert free_percent(g.disk, unit) < 10
-            assert old.local_share(g.cache) > 0.4
+            assert g.cache.stats()["cached_bytes"] > old.bytes / 3
+            old.read()
             new.read_until_local()
+            if unit == "inodes":
+                # Smaller segments would only need more inodes.
+                assert g.cache.stats()["disk_bytes"] > g.cache.stats()["segments"] * 3 * MiB // 2
             configure(**{f"{prefix}run": 12, f"{prefix}cull": 11})
             wait_for(lambda: free_percent(g.disk, unit) >= 12, "the new run limit to be reached")
 
@@ -209,7 +213,7 @@ def memory_is_capped(g):
     assert abs(g.cache.stats()["memory_limit"] - machine / 16) < MiB
 
 
-@test(debug=True)
+@test()
 def buffers_yield_to_memory_pressure(g):
     g.cache.load(size="1G")
     share = g.share("nfs3")

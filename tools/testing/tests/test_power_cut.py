@@ -48,7 +48,7 @@ def keeps_data_and_drops(g, protocol):
     assert late.read() == 0
 
 
-@test(alone=True, debug=True)
+@test(alone=True)
 def in_the_midst_of_eviction(g):
     """Segments are being written, carried forward and reused when the power goes."""
     g.cache.load(size="64M")

@@ -5,6 +5,7 @@ from functools import partial
 
 from harness import KernelLog, KiB, MiB, drop_caches, run, test, wait_for
 from tests import hardship
+from tests.access import read_ranges
 from tests.control import commit
 from tests.workload import Background, FileSet, Zeros, go_cold
 
@@ -71,7 +72,7 @@ def readers_carry_on(g, case):
     assert_recovers(g, warm, cold)
 
 
-@test(each=["smb", "9p"], debug=["smb"])
+@test(each=["smb", "9p"])
 def read_errors_reach_no_client(g, protocol):
     hardship.mount_breakable(g)
     warm, _ = start(g, protocol)
@@ -118,7 +119,7 @@ def frozen_with_memory_short(g):
     assert_recovers(g, warm, cold)
 
 
-@test(debug=True)
+@test()
 def stops_while_frozen(g):
     warm, cold = start(g)
     with hardship.frozen(g.disk):
@@ -129,7 +130,7 @@ def stops_while_frozen(g):
     assert warm.read() == 0
 
 
-@test(debug=True)
+@test()
 def silent_during_a_read(g):
     g.disk.use_mapper()
     warm, cold = start(g)
@@ -147,7 +148,7 @@ def silent_during_a_read(g):
     assert_recovers(g, warm, cold)
 
 
-@test(debug=True)
+@test()
 def silent_during_a_write(g):
     g.disk.use_mapper()
     warm, cold = start(g, memory="16M")
@@ -167,3 +168,27 @@ def silent_during_a_write(g):
     g.cache.unload()
     g.disk.unmount()
     run("e2fsck", "-fn", g.disk.device)
+
+
+@test()
+def filled_up_in_the_middle_of_a_commit(g):
+    """The commit fails for want of space, which only culling can make."""
+    warm, _ = start(g)
+    small = FileSet(warm.share, "small", 40, KiB).create()
+    small.read()
+    with hardship.crowded(g.disk, "blocks", 0):
+        wait_for(lambda: g.cache.stats()["evicted_bytes"] > 0, "culling")
+        small.read()
+    small.read_until_local()
+
+
+@test()
+def single_blocks_come_from_a_slow_disk(g):
+    """dm-delay, like dm-crypt, refuses requests that ask not to wait."""
+    g.disk.use_mapper()
+    g.disk.delay(1)
+    warm, _ = start(g)
+    for offset in (0, 64 * KiB, MiB):
+        drop_caches()
+        assert read_ranges(warm.share, "warm/0", [(0, 4 * KiB), (offset + 8 * KiB, 4 * KiB)]) == 0
+    assert g.cache.stats()["io_errors"] == 0
