@@ -48,7 +48,7 @@ class EditedFiles:
         assert self.check() == 0
 
 
-@test(each=PROTOCOLS, debug=["nfs3"])
+@test(each=PROTOCOLS)
 def on_the_server(g, protocol):
     g.cache.load()
     share = g.share(protocol, edits.options_to_notice(protocol))
@@ -70,7 +70,7 @@ def on_the_server(g, protocol):
     assert files.check() == 0
 
 
-@test(each=PROTOCOLS, debug=["nfs4.2", "smb"])
+@test(each=PROTOCOLS)
 def through_the_client(g, protocol):
     g.cache.load()
     share = g.share(protocol)
@@ -151,7 +151,7 @@ def check_caching_resumes_without_remount(g, share):
     wait_for(lambda: cold_read() == 0, "the file to be cached again")
 
 
-@test(each=PROTOCOLS, debug=["nfs3", "9p"])
+@test(each=PROTOCOLS, debug=["9p"])
 def open_for_writing_bypasses_the_cache(g, protocol):
     g.cache.load()
     share = g.share(protocol)

@@ -44,7 +44,7 @@ def check_filesystem(g, sector, fstype, format_options, mount_options):
     assert stats["io_errors"] == stats["checksum_failures"] == 0
 
 
-@test(each=FILESYSTEMS, debug=["ext4-data-journal", "ext2"])
+@test(each=FILESYSTEMS)
 def caches_on(g, filesystem):
     check_filesystem(g, 512, *filesystem)
 

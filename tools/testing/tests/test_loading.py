@@ -10,7 +10,7 @@ from tests.access import forget_pages, opened
 SIZE = MiB + 4321
 
 
-@test(each=["nfs3", "nfs4.2", "smb", "9p"], debug=["nfs4.2", "smb"])
+@test(each=["nfs3", "nfs4.2", "smb", "9p"], debug=["smb"])
 def mounts_outlive_the_module(g, protocol):
     share = g.share(protocol)
     data = share.put("file", SIZE)

@@ -53,7 +53,7 @@ def check_values():
             assert refused(name, text) in (errno.EINVAL, errno.ERANGE)
 
 
-@test(debug=True)
+@test()
 def values_are_checked(g):
     run("modprobe", "larder")
     assert current() == DEFAULTS
@@ -76,7 +76,7 @@ def values_are_checked(g):
     assert g.cache.state() == "running"
 
 
-@test(debug=True)
+@test()
 def dir_starts_and_stops_the_cache(g):
     size = 500_000
     run("modprobe", "larder", "tag=pantry")

@@ -105,7 +105,7 @@ def race(g, share, directory, kinds):
         file.read()
 
 
-@test(each=["nfs3", "nfs4.2"], debug=["nfs3"])
+@test(each=["nfs3", "nfs4.2"])
 def readers_and_edits_on_the_server(g, protocol):
     """Even with no cache, the SMB and 9p clients show old pages to such readers."""
     g.cache.load()
@@ -113,7 +113,7 @@ def readers_and_edits_on_the_server(g, protocol):
     race(g, share, share.server.dir, (*edits.IN_PLACE, edits.replace))
 
 
-@test(each=["nfs3", "nfs4.2", "smb", "9p"], debug=["nfs4.2", "9p"])
+@test(each=["nfs3", "nfs4.2", "smb", "9p"], debug=["nfs4.2"])
 def readers_and_edits_through_the_client(g, protocol):
     g.cache.load()
     share = g.share(protocol)
@@ -131,7 +131,7 @@ def check_only_new_version_is_kept(g, share, *names):
     assert share.verify(*names) == 0
 
 
-@test(each=["nfs3", "nfs4.2"], debug=["nfs3"])
+@test(each=["nfs3", "nfs4.2"])
 def change_overtakes_a_fetch(g, protocol):
     """Old data is on the wire when the file changes, and is offered to the cache afterwards."""
     g.cache.load()
@@ -151,7 +151,7 @@ def change_overtakes_a_fetch(g, protocol):
     check_only_new_version_is_kept(g, share, "file")
 
 
-@test(each=["smb", "9p"], debug=["smb"])
+@test(each=["smb", "9p"])
 def change_overtakes_a_fill(g, protocol):
     """These clients keep what they fetched until writeback."""
     g.cache.load()

@@ -72,7 +72,7 @@ def check_mapping_and_executing(g, share):
     assert use() == 0
 
 
-@test(each=[*NFS_VERSIONS, "smb", "9p"], debug=["nfs4.2", "smb", "9p"])
+@test(each=[*NFS_VERSIONS, "smb", "9p"])
 def warm_reads_are_local(g, protocol):
     g.cache.load()
     share = g.share(protocol)
@@ -82,7 +82,7 @@ def warm_reads_are_local(g, protocol):
     check_past_4_gib(g, share)
 
 
-@test(each=["nfs3", "smb", "9p"], debug=["nfs3"])
+@test(each=["nfs3", "smb", "9p"])
 def random_reads_store_what_they_touch(g, protocol):
     size, generator = 4 * MiB + 999, random.Random(1)
     ranges = [(generator.randrange(size), generator.randrange(1, 30_000)) for _ in range(60)]
@@ -116,7 +116,7 @@ def largest_folio(share, name):
     return PAGE << max(map(int, orders), default=0), sent
 
 
-@test(debug=True)
+@test()
 def folio_sizes_need_not_match(g):
     size = 8 * MiB + 1
     g.cache.load()

@@ -57,7 +57,7 @@ def downstream_mount():
     assert proxy.returncode == 0
 
 
-@test(debug=True)
+@test()
 def warm_reads_cost_the_origin_nothing(g):
     g.cache.load()
     origin = g.share("nfs4.2", cached=False)

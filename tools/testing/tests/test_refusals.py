@@ -48,7 +48,7 @@ def check_cache_is_whole(g, share):
     g.cache.unload()
 
 
-@test(debug=True)
+@test()
 def unsuitable_directory(g):
     g.disk.mount()
     (g.disk.path / "file").touch()
@@ -73,7 +73,7 @@ def unsuitable_directory(g):
     check_refused(g, "read-only")
 
 
-@test(debug=True)
+@test()
 def subdirectory_that_is_not_roots_own(g):
     g.disk.mount()
     larder, elsewhere = g.disk.path / "larder", g.disk.path / "elsewhere"
@@ -138,7 +138,7 @@ def newer_format_or_cache_in_use(g):
     check_cache_is_whole(g, share)
 
 
-@test(each={"same_tag": "CacheFiles", "other_tag": "other"}, debug=["other_tag"])
+@test(each={"same_tag": "CacheFiles", "other_tag": "other"})
 def another_backend_holds_the_mounts(g, tag):
     own = g.disk.path / "own"
     g.cachefiles.start(f"tag {tag}")

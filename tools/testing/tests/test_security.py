@@ -34,7 +34,7 @@ def check_caches_for(prefix, g, share):
     assert read_as(prefix, share, "file") == 0
 
 
-@test(each=["nfs3", "9p"], debug=["nfs3"])
+@test(each=["nfs3", "9p"])
 def readers_limits_play_no_part(g, protocol):
     g.disk.format("ext4", "-O quota")
     g.disk.mount("usrquota,grpquota")
@@ -65,7 +65,7 @@ def only_root_can_read_the_cache(g):
     assert run(*AS_USER, "test", "-w", "/sys/module/larder/parameters/dir", check=False).returncode
 
 
-@test(debug=True)
+@test()
 def keys_become_neither_paths_nor_log_text(g):
     key = "../../MARK \x1b[2J\\%s%n"
     g.cache.load()
