@@ -37,7 +37,8 @@ def zero(file: Path) -> None:
 
 
 def punch(file: Path) -> None:
-    run("fallocate", "--punch-hole", "--length", used_length(file) // 2 + 1, file)
+    used = used_length(file)
+    run("fallocate", "--punch-hole", "--offset", used // 4, "--length", used // 2 + 1, file)
 
 
 def truncate(file: Path) -> None:
@@ -163,7 +164,7 @@ def failing_allocations(percent: int) -> Iterator[Callable[[], int]]:
     settings = {
         "require-start": hex(start),
         "require-end": hex(end),
-        "stacktrace-depth": 12,
+        "stacktrace-depth": 10,
         "ignore-gfp-wait": 0,
         "verbose": 0,
         "times": budget,

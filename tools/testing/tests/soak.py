@@ -134,6 +134,7 @@ class Soak:
             # A failed write aborts the journal.
             self.g.cache.unload()
             disk.unmount()
+            assert run("e2fsck", "-p", disk.device, check=False).returncode <= 1
             self._mount_and_load()
 
     def hang(self) -> None:
@@ -186,7 +187,7 @@ class Soak:
     def _endure(self, trouble: AbstractContextManager[object]) -> None:
         with trouble:
             for _ in range(3):
-                self.read()
+                self._read(self.random.choice(self.sets))
 
 
 def main(seed: int, minutes: float) -> None:

@@ -2,6 +2,7 @@
 """Right bytes or a miss, whatever is done to the cache's files."""
 
 import shutil
+from itertools import cycle
 from pathlib import Path
 
 from harness import KiB, MiB, run, test
@@ -62,10 +63,10 @@ class Specimen:
         elif kind == "swapped":
             swap(files[0], self.directory / FILES[(FILES.index(name) + 1) % 3])
         elif kind in ("older", "foreign"):
-            for file in files:
-                if (copy := getattr(self, kind) / file.name).exists():
-                    file.unlink()
-                    shutil.copy(copy, file)
+            copies = sorted(getattr(self, kind).glob(f"{name}*"))
+            for file, copy in zip(files, cycle(copies)):
+                file.unlink()
+                shutil.copy(copy, file)
         else:
             for file in files:
                 DAMAGE[kind](file)
@@ -89,8 +90,8 @@ def while_stopped(g, name):
         changed = specimen.damage(name, kind)
         specimen.start()
         sent = specimen.refill()
-        # Swapped segments describe themselves, and older ones may hold only dropped data.
-        assert sent > 0 or not changed or (name == "segment" and kind in ("swapped", "older"))
+        # Swapped segments describe themselves, and lose nothing.
+        assert sent > 0 or not changed or (name, kind) == ("segment", "swapped")
         specimen.stop()
         specimen.start()
         assert specimen.read() == 0

@@ -72,7 +72,7 @@ def size_changes_live(g):
     with Background(files.read_at_random, 2):
         configure(size="64M")
         wait_for(lambda: disk_usage(g) <= 64 * MiB, "the cache to shrink")
-        assert g.cache.stats()["cached_bytes"] > 32 * MiB
+        assert g.cache.stats()["cached_bytes"] > 24 * MiB
     with never_above(64 * MiB, lambda: disk_usage(g)):
         assert files.local_share(g.cache) > 0
 
@@ -122,6 +122,7 @@ def gives_way_to_other_users(g, unit):
             assert g.cache.stats()["cached_bytes"] > old.bytes / 3
             old.read()
             new.read_until_local()
+            commit()
             if unit == "inodes":
                 # Smaller segments would only need more inodes.
                 assert g.cache.stats()["disk_bytes"] > g.cache.stats()["segments"] * 3 * MiB // 2

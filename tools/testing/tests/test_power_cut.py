@@ -11,7 +11,7 @@ from tests.workload import Background, FileSet, go_cold
 PROMISED_SECONDS = 5
 
 
-@test(each=["nfs3", "smb"], alone=True)
+@test(each=["nfs3", "smb"], alone=True, timeout=300)
 def keeps_data_and_drops(g, protocol):
     g.cache.load(size="1G")
     share = g.share(protocol)

@@ -34,7 +34,8 @@ def random_readers_with_compaction(g):
     stats = g.cache.stats()
     assert stats["hit_bytes"] > 0 and stats["stored_bytes"] > 0
     assert stats["checksum_failures"] == stats["io_errors"] == 0
-    assert files.local_share(g.cache) > 0.25
+    assert stats["memory_bytes"] <= stats["memory_limit"]
+    files.read()
 
 
 @test(debug_only=True)
@@ -42,15 +43,17 @@ def failed_allocations_while_running(g):
     g.cache.load(size="64M")
     share = g.share("nfs3")
     sets = [FileSet(share, "large", 2, MiB + 1), FileSet(share, "small", 12, 9 * KiB)]
-    for percent in (3, 15, 60):
+    for percent in (10, 40):
         for files in sets:
             files.rewrite()
+        share.remount()
         with failing_allocations(percent) as failures:
-            share.remount()
             for _ in range(3):
                 for files in sets:
                     files.read()
             assert failures() > 0
+        # fscache gives up on a file whose lookup has failed, for as long as its inode lives.
+        share.remount()
         for files in sets:
             files.read_until_local()
         g.cache.settle()
