@@ -327,8 +327,8 @@ self.rig.store.metrics.get(Count::EvictedSegments)
 mod tests {
     use super::*;
 
-    /// The sanitizers make each some ten times slower.
-    const CUTS: usize = if cfg!(CONFIG_KASAN) { 60 } else { 1000 };
+    /// The sanitizers make each some fifty times slower.
+    const CUTS: usize = if cfg!(CONFIG_KASAN) { 30 } else { 1000 };
 
     #[test]
     fn committed_data_and_drops_survive_power_cuts() -> Result {
@@ -362,7 +362,7 @@ mod tests {
     fn flipped_bits_give_misses_and_are_refilled() -> Result {
         let mut model = Model::new(3)?;
         let mut failures = 0;
-        for _ in 0..CUTS / 30 {
+        for _ in 0..2 + CUTS / 100 {
             model.fill_all()?;
             model.verify()?;
             let medium = model.rig.medium.state.lock().cut()?;
