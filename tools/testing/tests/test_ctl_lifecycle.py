@@ -87,7 +87,7 @@ def start_takes_over_from_cachefilesd(g):
     share = g.share("nfs3")
     share.put("file", 2 * MiB)
     share.verify("file")
-    assert "systemctl disable --now cachefilesd" in refusal("start", "--dir", g.cachefiles.dir)
+    assert "systemctl stop cachefilesd" in refusal("start", "--dir", g.cachefiles.dir)
     assert mount_status(share, NOT_RUNNING)["reason"] == "other_backend"
 
     drop_caches()
