@@ -194,7 +194,8 @@ impl State {
 
     /// What a power cut now might leave.
     pub(super) fn cut(&mut self) -> Result<Arc<Medium>> {
-        let (medium, random) = (Medium::new(self.random.next())?, &mut self.random);
+        let (seed, random) = (self.random.next(), &mut self.random);
+        let mut entries = KVVec::new();
         for entry in &self.entries {
             let content = match (&entry.durable, &entry.current) {
                 (Some(old), Some(new)) if !entry.replaced => old.mixed(new, random)?,
@@ -203,7 +204,7 @@ impl State {
                 _ => continue,
             };
             let (durable, current) = (Some(content.copy()?), Some(content));
-            medium.state.lock().entries.push(
+            entries.push(
                 Entry {
                     name: entry.name,
                     current,
@@ -213,7 +214,7 @@ impl State {
                 gfp(),
             )?;
         }
-        Ok(medium)
+        Medium::with(entries, seed)
     }
 
     pub(super) fn used(&self) -> u64 {
@@ -240,8 +241,12 @@ pub(super) struct Medium {
 
 impl Medium {
     pub(super) fn new(seed: u64) -> Result<Arc<Self>> {
+        Self::with(KVVec::new(), seed)
+    }
+
+    fn with(entries: KVVec<Entry>, seed: u64) -> Result<Arc<Self>> {
         let state = State {
-            entries: KVVec::new(),
+            entries,
             random: Random(seed >> 1),
             countdown: None,
             remains: None,

@@ -15,6 +15,9 @@ KUNIT_SCRIPT = """
 set -e
 cd /sys/kernel/debug/kunit
 ls >/tmp/built-in
+# modprobe waits for each case, for which KUnit has its own time limit.
+patience=/proc/sys/kernel/hung_task_timeout_secs
+[ ! -e $patience ] || echo 1200 >$patience
 modprobe larder
 ls | comm -13 /tmp/built-in - | while read -r suite; do cat "$suite/results"; done
 rmmod larder
