@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What tests, the demo and the benchmark use inside the guest."""
 
-from .cache import Cachefiles, Larder
+from .cache import Cachefiles, Larder, commit
 from .cases import test
 from .data import GiB, KiB, MiB, assert_same, pattern
 from .disk import Disk
@@ -24,6 +24,7 @@ __all__ = [
     "MiB",
     "Share",
     "assert_same",
+    "commit",
     "drop_caches",
     "pattern",
     "run",

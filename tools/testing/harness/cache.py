@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The two FS-Cache backends: Larder, and cachefiles to compare it with."""
 
+import fcntl
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,13 @@ from .system import read_counters, run, wait_for
 
 STATS = Path("/proc/fs/larder/stats")
 CACHES = Path("/proc/fs/fscache/caches")
+LARDER_IOC_SYNC = 0xDA07
+
+
+def commit() -> None:
+    """Like Larder.settle, but without waiting for the timer."""
+    with open("/dev/larder", "rb") as device:
+        fcntl.ioctl(device, LARDER_IOC_SYNC)
 
 
 class Larder:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .cache import Cachefiles, Larder
+from .cache import Cachefiles, Larder, commit
 from .disk import Disk
 from .kernel import KernelLog
 from .servers import NFS_VERSIONS, NfsServer, NineServer, Server, SmbServer
@@ -59,6 +59,8 @@ class Guest:
         sent = share.verify(*names)
         # Unmounting waits for the fills that netfs has not yet handed over.
         share.remount()
+        if self.cache.state() == "running":
+            commit()
         self.cache.settle()
         return sent
 

@@ -12,11 +12,11 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
-from harness import PROTOCOLS, Guest, KiB, MiB, drop_caches, run, wait_for
+from harness import PROTOCOLS, Guest, KiB, MiB, commit, drop_caches, run, wait_for
 from harness.kernel import KMEMLEAK, find_leaks
 from harness.system import slowdown
 from tests import hardship
-from tests.control import commit, configure
+from tests.control import configure
 from tests.workload import Background, FileSet
 
 STEP_SECONDS = 300

@@ -5,8 +5,8 @@ import shutil
 from itertools import cycle
 from pathlib import Path
 
-from harness import KiB, MiB, run, test
-from tests.control import commit, configure
+from harness import KiB, MiB, commit, run, test
+from tests.control import configure
 from tests.hardship import DAMAGE, overwrite, segment_files, swap
 from tests.workload import FileSet
 

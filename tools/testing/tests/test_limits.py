@@ -6,9 +6,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import GiB, KernelLog, KiB, MiB, drop_caches, run, test, wait_for
+from harness import GiB, KernelLog, KiB, MiB, commit, drop_caches, run, test, wait_for
 from harness.system import mount, read_counters
-from tests.control import PARAMETERS, commit, configure
+from tests.control import PARAMETERS, configure
 from tests.hardship import crowded, disk_usage, free_percent
 from tests.workload import Background, FileSet
 

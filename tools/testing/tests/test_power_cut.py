@@ -3,8 +3,7 @@
 
 import time
 
-from harness import KiB, MiB, run, test, wait_for
-from tests.control import commit
+from harness import KiB, MiB, commit, run, test, wait_for
 from tests.hardship import disk_usage
 from tests.workload import Background, FileSet, go_cold
 

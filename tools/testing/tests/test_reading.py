@@ -8,9 +8,8 @@ import re
 import shutil
 from pathlib import Path
 
-from harness import NFS_VERSIONS, GiB, KiB, MiB, assert_same, pattern, run, test
+from harness import NFS_VERSIONS, GiB, KiB, MiB, assert_same, commit, pattern, run, test
 from tests.access import PAGE, opened, read_ranges, set_read_ahead
-from tests.control import commit
 
 # Either side of a sector, a page and a chunk.
 SIZES = (0, 1, 511, PAGE - 1, PAGE, PAGE + 1, 100_000, MiB - 1, MiB, MiB + 1, 2 * MiB + 12_345)

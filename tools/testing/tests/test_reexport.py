@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import MiB, assert_same, drop_caches, run, test, wait_for
+from harness import MiB, assert_same, commit, drop_caches, run, test, wait_for
 from harness.system import mount, unmount
-from tests.control import commit
 
 ORIGIN, PROXY = "10.0.1.1", "10.0.1.2"
 UPSTREAM = "/mnt/upstream"

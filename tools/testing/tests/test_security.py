@@ -6,9 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from harness import MiB, run, test
+from harness import MiB, commit, run, test
 from harness.system import mount
-from tests.control import commit
 
 SIZE = 3 * MiB + 1
 USER = 1234

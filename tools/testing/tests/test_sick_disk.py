@@ -3,10 +3,9 @@
 
 from functools import partial
 
-from harness import KernelLog, KiB, MiB, drop_caches, run, test, wait_for
+from harness import KernelLog, KiB, MiB, commit, drop_caches, run, test, wait_for
 from tests import hardship
 from tests.access import read_ranges
-from tests.control import commit
 from tests.workload import Background, FileSet, Zeros, go_cold
 
 # Each with the counter that shows that the cache has met it.
