@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The contenders, behind one interface."""
+
+import fcntl
+import os
+
+from harness import Cachefiles, Disk, Larder, run, wait_for
+from harness.monitoring import latency
+
+from ..model import CACHEFILES, LARDER, NONE, UNBACKED
+from .meters import cache_operations
+
+LARDER_IOC_SYNC = 0xDA07
+
+
+class Backend:
+    """No cache: a mount without fsc."""
+
+    fsc = False
+    stores = False
+
+    def __init__(self, disk: Disk) -> None:
+        self.disk = disk
+
+    def start(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+    def flush(self) -> None:
+        """Return once all that was stored is on the disk."""
+
+    def forget(self) -> None:
+        """Let go of any data that dropping the page cache would leave in memory."""
+
+    def counters(self) -> dict[str, int]:
+        return {}
+
+
+class Unbacked(Backend):
+    """A mount with fsc, and no cache behind it."""
+
+    fsc = True
+
+
+class Storing(Backend):
+    fsc = True
+    stores = True
+
+    def start(self) -> None:
+        self.disk.format()
+        self.disk.mount()
+
+    def stop(self) -> None:
+        self.disk.unmount()
+
+    def flush(self) -> None:
+        wait_for(lambda: cache_operations().unfinished_writes == 0, "fills to end", 600)
+
+
+class CachefilesBackend(Storing):
+    def start(self) -> None:
+        super().start()
+        self.cache = Cachefiles(self.disk)
+        self.cache.start()
+
+    def stop(self) -> None:
+        self.cache.stop()
+        super().stop()
+
+    def flush(self) -> None:
+        super().flush()
+        assert self.cache.alive, "cachefilesd has died"
+        run("sync", "--file-system", self.disk.path)
+
+
+class LarderBackend(Storing):
+    def start(self) -> None:
+        super().start()
+        self.cache = Larder(self.disk)
+        self.cache.load()
+
+    def stop(self) -> None:
+        self.cache.unload()
+        super().stop()
+
+    def flush(self) -> None:
+        super().flush()
+        device = os.open("/dev/larder", os.O_RDONLY)
+        try:
+            fcntl.ioctl(device, LARDER_IOC_SYNC)
+        finally:
+            os.close(device)
+
+    def forget(self) -> None:
+        self.cache.reload()
+
+    def counters(self) -> dict[str, int]:
+        counters = self.cache.stats()
+        for operation, times in latency().items():
+            counters[f"{operation}_count"] = times.operations
+            counters[f"{operation}_ns"] = times.total_ns
+        return counters
+
+
+BACKENDS = {
+    NONE: Backend,
+    UNBACKED: Unbacked,
+    CACHEFILES: CachefilesBackend,
+    LARDER: LarderBackend,
+}

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The programs whose reading is timed."""
+
+import json
+
+from harness import run
+
+from .data import Files
+from .trial import CLIENT, Reader
+
+
+def command(*words: object, stdin: str | None = None) -> Reader:
+    def read() -> None:
+        run(*words, stdin=stdin)
+
+    return read
+
+
+def cat(files: Files) -> Reader:
+    return command(f"cd {CLIENT}; xargs -d '\\n' cat >/dev/zero", stdin="\n".join(files.names))
+
+
+def tar(top: str) -> Reader:
+    # Given /dev/null, tar would not read the files.
+    return command("tar", "-cf", "/dev/zero", "-C", CLIENT, top)
+
+
+def fio(*options: str) -> Reader:
+    """Buffered I/O, timed without fio's start-up."""
+    common = "--thread --ioengine=psync --invalidate=0 --allow_file_create=0 --group_reporting"
+    # fio's own clock would take a second to calibrate.
+    common += " --clocksource=clock_gettime"
+
+    def read() -> float:
+        output = run("fio", "--output-format=json", *common.split(), *options).stdout
+        group = json.loads(output[output.index("{") :])["jobs"][0]
+        return float(max(group["read"]["runtime"], group["write"]["runtime"])) / 1000
+
+    return read
+
+
+def random_pieces(name: str, piece: int, count: int, seed: int) -> Reader:
+    """No piece is read twice, and the kernel reads nothing ahead."""
+    options = f"--name=random --readonly --rw=randread --fadvise_hint=random --randseed={seed}"
+    return fio(
+        *options.split(), f"--bs={piece}", f"--number_ios={count}", f"--filename={CLIENT / name}"
+    )
+
+
+def side_by_side(files: Files) -> Reader:
+    """One thread for each file."""
+    jobs = [(f"--name={name}", f"--filename={CLIENT / name}") for name in files.names]
+    options = "--readonly --rw=read --bs=128k --fadvise_hint=0"
+    return fio(*options.split(), *(word for job in jobs for word in job))

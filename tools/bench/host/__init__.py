@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The half of the benchmark that runs on the host."""

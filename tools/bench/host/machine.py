@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Booting a guest for some jobs, and collecting what it reports."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from ..model import DISKS, MARK, Job
+from .results import Result
+
+VM = Path(__file__).resolve().parents[2] / "testing/vm"
+DISK_SIZE = "4G"
+
+
+def vm_options(counted: bool) -> list[str]:
+    if counted:
+        # With one CPU, the time of an operation holds no instructions of another CPU.
+        kunit = "kunit.autorun=0 kunit.timeout=3600"
+        return ["--kunit", "--icount", "--cpus", "1", "--append", kunit]
+    options = ["--source-tree", "--disk-size", DISK_SIZE]
+    for disk in DISKS.values():
+        if disk.iops:
+            options += ["--extra-disk", f"{DISK_SIZE},iops={disk.iops},bps={disk.bytes_per_second}"]
+    return options
+
+
+def run_jobs(
+    jobs: list[Job], backends: list[str], counted: bool, profile: bool
+) -> Iterator[Result]:
+    """One result for each job, as it ends, even if the guest dies."""
+    request = {"jobs": [asdict(job) for job in jobs], "backends": backends, "profile": profile}
+    script = 'PYTHONPATH=$PYTHONPATH:/src/tools exec python3 -m bench.guest "$1"'
+    guest, done = {}, 0
+    with tempfile.TemporaryDirectory() as share:
+        command = [str(VM), *vm_options(counted), "--timeout", "0", "--share", share]
+        command += ["-c", script, "--", json.dumps(request)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as vm:
+            assert vm.stdout
+            for line in vm.stdout:
+                if not line.startswith(MARK):
+                    print(line, end="", flush=True)
+                elif "guest" in (message := json.loads(line.removeprefix(MARK))):
+                    guest = message["guest"]
+                else:
+                    done += 1
+                    yield Result(**{**message, "job": Job(**message["job"])}, guest=guest)
+    if vm.returncode:
+        # A kernel warning shows only in the status, and spoils the last job at least.
+        for job in jobs[done:] or jobs[-1:]:
+            yield Result(job, [], f"the guest ended with status {vm.returncode}")

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The workloads, and the lists of jobs that make up a run."""
+
+from ..model import DISKS, LINKS, Job
+
+# What each does at scale 1.
+WORKLOADS = {
+    "cat100": "cat of 100 MiB: cold, from the page cache, and from a warm disk",
+    "cat200": "the same with 200 MiB",
+    "tar": "tar of 20,443 kernel source files, in those three states",
+    "tree": "that tar cold and warm, then a random twentieth of the files, shuffled",
+    "random": "4,000 random reads of 4 KiB in 200 MiB, cold and warm",
+    "parallel": "16 readers of 16 MiB each, cold and warm",
+    "scattered": "512 MiB filled in random 16 KiB pieces, then read in order",
+    "fetch": "server bytes for 64 MiB, cold and partly cached, by rsize and read-ahead",
+    "saturated": "filling with 128 MiB of memory left: 400 MiB, 2,000 files, 16 readers",
+    "commit": "a commit's cost against bytes written, cache size and other dirty data",
+    "bursts": "cat of 200 MiB over SMB and 9p, which deliver fills in bursts",
+    "overhead": "the share of counters and tracepoints in each of 2,000 operations",
+    "scale": "memory and time for up to 1,000,000 generated objects",
+}
+# These need the module's KUnit build and a guest that counts instructions.
+COUNTED = ("overhead", "scale")
+
+QUICK = [
+    Job("tree", 0.05, 1),
+    Job("cat200", 0.5, 1),
+    Job("random", 0.25, 1),
+    Job("parallel", 0.25, 1),
+    Job("scattered", 1 / 32, 1),
+    Job("cat200", 0.5, 1, disk="hdd"),
+    Job("tar", 0.02, 1, disk="hdd"),
+    Job("fetch", 1 / 8, 1),
+    Job("commit", 0.25, 1),
+]
+
+DEFAULT = [
+    Job("tree", 1, 1),
+    Job("cat200"),
+    Job("random", 0.5),
+    Job("parallel", 0.5),
+    Job("tar", 0.05, 1, disk="hdd"),
+    Job("cat200", repeat=1, disk="hdd"),
+    Job("cat200", repeat=1, disk="ssd"),
+    Job("scattered", 1 / 16),
+    Job("saturated", repeat=1),
+    Job("tar", 0.05),
+    Job("cat100", 0.25, 1, link="wan"),
+    Job("tar", 0.005, 1, link="wan"),
+    Job("cat100", repeat=1),
+    Job("tar", 0.05, 1, disk="ssd"),
+    Job("bursts", repeat=1),
+    Job("commit", repeat=1),
+    Job("fetch", repeat=1),
+    Job("overhead", repeat=1),
+    Job("scale", repeat=1),
+]
+
+FULL = [
+    *(
+        Job(workload, 0.05 if (workload, link) == ("tar", "wan") else 1, 5, disk, link)
+        for link in LINKS
+        for disk in DISKS
+        for workload in ("cat100", "cat200", "tar", "random", "parallel")
+    ),
+    *(Job(workload, 1, 5, disk) for disk in DISKS for workload in ("tree", "scattered")),
+    *(Job(workload) for workload in ("saturated", "commit", "bursts", "fetch")),
+    *(Job(workload, repeat=1) for workload in COUNTED),
+]
+
+PLANS = {"quick": QUICK, "default": DEFAULT, "full": FULL}

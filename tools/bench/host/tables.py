@@ -1,0 +1,119 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Results as text."""
+
+from collections.abc import Iterator
+
+from ..model import CACHEFILES, LARDER, NONE, UNBACKED
+from .results import KiB, MiB, Result
+from .targets import Verdict
+
+BACKENDS = (NONE, UNBACKED, CACHEFILES, LARDER)
+SHOWN_EACH_SECOND = ("cat200", "tar", "tree", "parallel", "saturated")
+SECONDS_A_LINE = 15
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def table(rows: list[list[str]], text_columns: int) -> str:
+    """The first columns are aligned left, and the rest right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = [
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        lines.append("  " + "  ".join(cells).rstrip())
+    return "\n".join(lines)
+
+
+def passes(result: Result) -> Iterator[tuple[str, str]]:
+    for state in result.states():
+        yield from ((backend, state) for backend in BACKENDS if result.select(backend, state))
+
+
+def reading(result: Result) -> str:
+    rows = [
+        ["", "", "", "", "CPU", "disk", "", "disk", "", "server", "memory"],
+        ["", "", "seconds", "min-max", "s", "reads", "MiB", "writes", "MiB", "MiB", "MiB"],
+    ]
+    columns = [("cpu_seconds", 1), ("reads", 1), ("read_bytes", MiB), ("writes", 1)]
+    columns += [("written_bytes", MiB), ("server_bytes", MiB), ("memory_bytes", MiB)]
+    for backend, state in passes(result):
+        times = [sample["seconds"] for sample in result.select(backend, state)]
+        spread = f"{min(times):.2f}-{max(times):.2f}" if len(times) > 1 else "-"
+        figures = [round(result.median(backend, state, name) / unit, 2) for name, unit in columns]
+        seconds = f"{result.median(backend, state):.2f}"
+        rows.append([state, backend, seconds, spread, *map(number, figures)])
+    return table(rows, 2)
+
+
+def each_second(result: Result) -> Iterator[str]:
+    """The first round's disk writes, like iostat's w/s and wareq-sz."""
+    for backend, state in passes(result):
+        seconds = result.select(backend, state)[0].get("each_second", [])
+        rows = []
+        for start in range(0, len(seconds), SECONDS_A_LINE):
+            part = seconds[start : start + SECONDS_A_LINE]
+            padding = [""] * (SECONDS_A_LINE - len(part))
+            sizes = [f"{size // writes // KiB}" if writes else "-" for writes, size in part]
+            rows.append([f"  {start} s", "writes", *(str(writes) for writes, _ in part), *padding])
+            rows.append(["", "KiB each", *sizes, *padding])
+        if rows:
+            yield f"  {state}, {backend}, second by second:\n{table(rows, 2)}"
+
+
+def commits(result: Result) -> str:
+    rows = [["filled", "commits", "ms in commits", "disk writes", "flushes", "KiB beyond the data"]]
+    metrics = "larder_commit_count larder_commit_ns writes flushes written_bytes bytes".split()
+    for state in result.states():
+        count, nanoseconds, writes, flushes, written, size = (
+            result.median(LARDER, state, name) for name in metrics
+        )
+        figures = [count, nanoseconds / 1e6, writes, flushes, (written - size) / KiB]
+        rows.append([state, *map(number, figures)])
+    return table(rows, 1)
+
+
+def overhead(result: Result) -> str:
+    rows = [
+        ["", "", "% of an operation: count", "operations", "mean us", "min %", "mean %", "max %"]
+    ]
+    for sample in result.samples:
+        for part in ("always_on", "traced"):
+            histogram = " ".join(f"<{top}:{count}" for top, count in sample[f"{part}_histogram"])
+            figures = [sample["operations"], sample["mean_ns"] / 1000]
+            figures += [sample[f"{part}_{name}"] for name in ("min", "mean", "max")]
+            rows.append([sample["state"], part.replace("_", " "), histogram, *map(number, figures)])
+    costs = [["instructions", "always on", "traced"]]
+    costs += [[kind, *map(number, pair)] for kind, pair in result.samples[0]["costs"].items()]
+    return f"{table(rows, 3)}\n{table(costs, 1)}"
+
+
+def figures(result: Result) -> str:
+    names = [name for name in result.samples[0] if name not in ("backend", "state", "round")]
+    return table([[name, number(result.median(LARDER, "scale", name))] for name in names], 1)
+
+
+def describe(result: Result) -> str:
+    job = result.job
+    parts = [f"{result.title}: {job.repeat} round{'s' * (job.repeat > 1)} in {result.took} s"]
+    if result.error:
+        parts.append(f"  FAILED: {result.error}")
+    if result.samples:
+        layout = {"commit": commits, "overhead": overhead, "scale": figures}
+        parts.append(layout.get(job.workload, reading)(result))
+        if job.plain and job.workload in SHOWN_EACH_SECOND:
+            parts.extend(each_second(result))
+    return "\n".join(parts) + "\n"
+
+
+def summarise(verdicts: list[Verdict]) -> str:
+    rows = [
+        ["met" if met else "MISSED", job, what, number(figure), relation, number(limit)]
+        for job, what, figure, relation, limit, met in verdicts
+    ]
+    met = sum(verdict.met for verdict in verdicts)
+    return f"Targets: {met} of {len(verdicts)} met\n{table(rows, 3)}\n"

@@ -1,0 +1,164 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What Larder aims for, and whether a result meets it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from ..model import CACHEFILES, DISKS, LARDER, NONE
+from .results import KiB, MiB, Result
+
+AT_MOST, AT_LEAST = "<=", ">="
+FULL_TREE_READS_PER_FILE = 2000 / 20443
+# Below this, the few small writes of one commit decide the mean.
+ENOUGH_TO_GATHER = 8 * MiB
+
+
+class Target(NamedTuple):
+    what: str
+    figure: Callable[[], float]
+    relation: str
+    limit: float
+
+
+class Verdict(NamedTuple):
+    job: str
+    what: str
+    figure: float
+    relation: str
+    limit: float
+    met: bool
+
+
+def ratio(
+    result: Result, top: tuple[str, str], bottom: tuple[str, str], metric: str = "seconds"
+) -> Callable[[], float]:
+    return lambda: result.median(*top, metric) / result.median(*bottom, metric)
+
+
+def per_byte(result: Result, state: str, metric: str) -> Callable[[], float]:
+    return lambda: result.median(LARDER, state, metric) / result.median(LARDER, state, "bytes")
+
+
+def speed(result: Result, state: str, factor: float = 1) -> Target:
+    figure = ratio(result, (CACHEFILES, state), (LARDER, state))
+    return Target(f"{state}: speed over cachefiles'", figure, AT_LEAST, factor)
+
+
+def gathering(result: Result, state: str) -> Iterator[Target]:
+    dropped = partial(result.median, LARDER, state, "larder_dropped_bytes")
+    yield Target(f"{state}: bytes dropped", dropped, AT_MOST, 0)
+    if any(sample["bytes"] >= ENOUGH_TO_GATHER for sample in result.select(LARDER, state)):
+        what = f"{state}: mean write, KiB"
+        yield Target(what, lambda: result.mean_write(LARDER, state) / KiB, AT_LEAST, 256)
+
+
+def cat(result: Result) -> Iterator[Target]:
+    if result.job.plain:
+        yield from (speed(result, "cold"), speed(result, "warm"), *gathering(result, "cold"))
+    elif bandwidth := DISKS[result.job.disk].bytes_per_second:
+        seconds = per_byte(result, "warm", "seconds")
+        what = "warm: % of the disk's bandwidth"
+        yield Target(what, lambda: 100 / seconds() / bandwidth, AT_LEAST, 90)
+
+
+def tar(result: Result) -> Iterator[Target]:
+    if result.job.disk == "hdd" and result.job.link == "loopback":
+        yield speed(result, "warm", 4)
+    if not result.job.plain:
+        return
+    for state, limit in (("warm", 0.75), ("cold", 1.3)):
+        figure = ratio(result, (LARDER, state), (NONE, "cold"))
+        yield Target(f"{state}: time over no cache's", figure, AT_MOST, limit)
+    yield from (speed(result, "warm", 2), speed(result, "shuffled"))
+    reads = partial(result.median, LARDER, "warm", "reads")
+    files = result.samples[0]["files"]
+    yield Target("warm: disk reads", reads, AT_MOST, round(files * FULL_TREE_READS_PER_FILE))
+    written = per_byte(result, "cold", "written_bytes")
+    yield Target("cold: bytes written per byte", written, AT_MOST, 1.15)
+    yield from gathering(result, "cold")
+
+
+def fio(result: Result) -> Iterator[Target]:
+    if result.job.plain:
+        yield from (speed(result, "cold"), speed(result, "warm"))
+        if result.job.workload == "parallel":
+            yield from gathering(result, "cold")
+
+
+def scattered(result: Result) -> Iterator[Target]:
+    for metric, name, limit in (("seconds", "time", 1.5), ("reads", "disk reads", 2)):
+        figure = ratio(result, (LARDER, "second read"), (LARDER, "filled in order"), metric)
+        yield Target(f"second read: {name} over in order", figure, AT_MOST, limit)
+
+
+def fetch(result: Result) -> Iterator[Target]:
+    for state in result.states():
+        sent = per_byte(result, state, "server_bytes")
+        yield Target(f"{state}: server bytes per byte", sent, AT_MOST, 1.01)
+
+
+def fills(result: Result) -> Iterator[Target]:
+    for state in result.states():
+        if not state.endswith("warm"):
+            yield from gathering(result, state)
+
+
+def commit(result: Result) -> Iterator[Target]:
+    for state in result.states():
+        if state.startswith("4 MiB,"):
+            figure = ratio(result, (LARDER, state), (LARDER, "4 MiB"), "written_bytes")
+            yield Target(f"{state}: bytes written over 4 MiB's", figure, AT_MOST, 1.1)
+
+
+def overhead(result: Result) -> Iterator[Target]:
+    for state in result.states():
+        for part, limit in (("always_on", 1), ("traced", 5)):
+            mean = partial(result.median, LARDER, state, f"{part}_mean")
+            yield Target(f"{state}: {part.replace('_', ' ')}, mean %", mean, AT_MOST, limit)
+
+
+def scale(result: Result) -> Iterator[Target]:
+    def figure(top: str, bottom: str = "", unit: int = 1) -> Callable[[], float]:
+        figures = result.samples[0]
+        return lambda: float(figures[top] / (figures[bottom] if bottom else unit))
+
+    yield Target("bytes of memory per small file", figure("bytes_per_small_file"), AT_MOST, 256)
+    yield Target("MiB of memory per TB", figure("bytes_per_tb", unit=MiB), AT_MOST, 256)
+    # Start-up may be linear: ten times the objects, with the same margin as the rest.
+    for operation, limit in (("lookup", 1.5), ("fill", 1.5), ("evict", 1.5), ("start", 15)):
+        growth = figure(f"{operation}_ns_1000000", f"{operation}_ns_100000")
+        yield Target(f"{operation}: 1,000,000 objects over 100,000", growth, AT_MOST, limit)
+    yield Target("start: bytes of data read", figure("start_data_bytes"), AT_MOST, 0)
+    yield Target("hit: 200,000 extents over few", figure("hit_ns_200000", "hit_ns_small"), "<=", 2)
+
+
+TARGETS = {
+    "cat100": cat,
+    "cat200": cat,
+    "tar": tar,
+    "tree": tar,
+    "random": fio,
+    "parallel": fio,
+    "scattered": scattered,
+    "fetch": fetch,
+    "saturated": fills,
+    "commit": commit,
+    "bursts": fills,
+    "overhead": overhead,
+    "scale": scale,
+}
+
+
+def judge(result: Result) -> list[Verdict]:
+    verdicts = []
+    for what, measure, relation, limit in (
+        TARGETS[result.job.workload](result) if result.samples else ()
+    ):
+        # A target is left out if a backend or state that it needs was not run.
+        with contextlib.suppress(LookupError):
+            figure = measure()
+            met = figure <= limit if relation == AT_MOST else figure >= limit
+            verdicts.append(Verdict(result.title, what, figure, relation, limit, met))
+    return verdicts
