@@ -2,6 +2,9 @@
 
 //! Counters and latency histograms, as `Documentation/monitoring.rst` describes them.
 
+#[cfg(larder_kunit)]
+mod cost;
+
 use crate::sys::{percpu::Counters, thread::now};
 use kernel::{
     prelude::*,
