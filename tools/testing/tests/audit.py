@@ -5,9 +5,9 @@ import os
 from collections import Counter
 from contextlib import contextmanager
 
+from harness import commit
 from harness.monitoring import fscache_stats, latency
 from harness.tracing import traced
-from tests.control import commit
 from tests.workload import finish_fills
 
 PAIRED = ("read", "fill", "commit", "evict")
