@@ -109,7 +109,7 @@ pub(crate) struct Store<D: Disk> {
     hash: KeyedHash,
     /// For volumes, objects and segment sequence numbers alike.
     next_id: Atomic<u64>,
-    /// Called for each object that eviction removes.
+    /// Called for each segment that is evicted.
     on_cull: fn(),
 
     #[pin]

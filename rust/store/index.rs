@@ -269,10 +269,9 @@ impl<D: Disk> Store<D> {
         bytes
     }
 
-    /// Drops an object that has neither data nor a pin, and returns whether it did.
-    pub(super) fn remove_if_unused(&self, object: &Object) -> bool {
-        self.remove(object, |extents| extents.is_empty() && !object.is_pinned())
-            .is_some()
+    /// Drops an object that has neither data nor a pin.
+    pub(super) fn remove_if_unused(&self, object: &Object) {
+        self.remove(object, |extents| extents.is_empty() && !object.is_pinned());
     }
 
     /// Drops an object if `condition` holds, and returns how many bytes it had.
@@ -360,10 +359,10 @@ impl<D: Disk> Store<D> {
     }
 
     /// Forgets the blocks of one chunk that reach beyond `position` in a segment. Returns their
-    /// bytes, and whether that was the end of the object.
-    pub(super) fn forget_member(&self, member: Member, segment: u32, position: u32) -> (u64, bool) {
+    /// bytes.
+    pub(super) fn forget_member(&self, member: Member, segment: u32, position: u32) -> u64 {
         let Some(object) = self.object_in(member.slot) else {
-            return (0, false);
+            return 0;
         };
         let (mut rest, mut bytes) = (chunk_blocks(member.chunk), 0);
         let emptied = self.with_extents(&object, |extents| {
@@ -379,10 +378,10 @@ impl<D: Disk> Store<D> {
             }
             extents.is_empty()
         });
-        (
-            bytes,
-            bytes > 0 && emptied == Some(true) && self.remove_if_unused(&object),
-        )
+        if bytes > 0 && emptied == Some(true) {
+            self.remove_if_unused(&object);
+        }
+        bytes
     }
 }
 

@@ -151,16 +151,13 @@ impl<D: Disk> Writer<D> {
         let result = self.carry_forward(victim, carry);
         if result.is_ok() {
             for member in victim.members() {
-                let (bytes, removed) = self.store.forget_member(member, victim.number, 0);
-                evicted += bytes;
-                if removed {
-                    (self.store.on_cull)();
-                }
+                evicted += self.store.forget_member(member, victim.number, 0);
                 breathe();
             }
             self.release_segment(victim);
             self.store.metrics.add(Count::EvictedBytes, evicted);
             self.store.metrics.add(Count::EvictedSegments, 1);
+            (self.store.on_cull)();
         }
         self.store.metrics.finish(Timed::Evict, timer.started);
         trace::evict_done(|| (timer.id, evicted, result));

@@ -334,7 +334,6 @@ impl<D: Disk> Writer<D> {
                 Count::EvictedBytes,
                 store.remove(&object, |_| true).unwrap_or(0),
             );
-            (store.on_cull)();
             breathe();
         }
         store.with_catalog(Catalog::truncate);
