@@ -16,7 +16,7 @@ def run_suite(suite: str) -> dict[str, int]:
     log = KernelLog()
     (SUITES / suite / "run").write_text("1")
     outcome = (SUITES / suite / "results").read_text()
-    assert "not ok" not in outcome, outcome
+    assert "not ok" not in outcome, "\n".join([outcome, *log.lines(PREFIX)])
     lines = (line.partition(PREFIX)[2].split() for line in log.lines(PREFIX))
     figures = {name: int(value) for name, value in lines}
     assert figures, f"{suite} measured nothing"
