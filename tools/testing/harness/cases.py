@@ -47,7 +47,7 @@ def test(
     vm: further options for tools/testing/vm.
     alone: give it a guest of its own, because it reboots or changes global settings.
     debug: run it on the debug kernel too; or the labels of the cases to run there.
-    debug_only: it needs the debug kernel.
+    debug_only: it needs the debug kernel, where it runs if it is named or has debug too.
     """
     variants: dict[str, tuple[object, ...]] = {"": ()}
     if each is not None:
@@ -63,9 +63,8 @@ def test(
             name = ".".join(filter(None, [file, function.__name__, re.sub(r"\s", "_", label)]))
             if name in _cases:
                 raise ValueError(f"two tests are named {name}")
-            debuggable = debug_only or label in on_debug
             _cases[name] = Case(
-                name, function, arguments, timeout, vm, alone, debuggable, debug_only
+                name, function, arguments, timeout, vm, alone, label in on_debug, debug_only
             )
         return function
 

@@ -21,7 +21,7 @@ def resident(*paths):
     return report("resident", *paths, user=NOBODY)["total"]
 
 
-@test(each=["nfs4.2", "smb", "9p"], debug=["nfs4.2"])
+@test(each=["nfs4.2", "smb", "9p"])
 def warm_pin_and_evict_a_tree(g, protocol):
     start(g)
     share = g.share(protocol)

@@ -98,7 +98,7 @@ def while_stopped(g, name):
         specimen.stop()
 
 
-@test(each=FILES, debug=["segment"])
+@test(each=FILES)
 def while_running(g, name):
     specimen = Specimen(g)
     fresh = FileSet(specimen.large.share, "fresh", 2, 100 * KiB).create()

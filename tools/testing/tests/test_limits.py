@@ -159,7 +159,7 @@ def nocull_keeps_a_full_cache(g):
     assert disk_usage(g) <= 64 * MiB
 
 
-@test(debug=True)
+@test()
 def open_file_is_evicted_in_part(g):
     g.cache.load(size="64M")
     share = g.share("nfs3")

@@ -9,7 +9,7 @@ from harness import NFS_VERSIONS, MiB, drop_caches, run, test, wait_for
 SIZE = MiB + 1234
 
 
-@test(each=[*NFS_VERSIONS, "smb", "9p"], debug=["nfs4.2", "smb", "9p"])
+@test(each=[*NFS_VERSIONS, "smb", "9p"])
 def server_counts_file_data(g, protocol):
     share = g.share(protocol, cached=False)
     share.put("file", SIZE)

@@ -113,7 +113,7 @@ def readers_and_edits_on_the_server(g, protocol):
     race(g, share, share.server.dir, (*edits.IN_PLACE, edits.replace))
 
 
-@test(each=["nfs3", "nfs4.2", "smb", "9p"], debug=["nfs4.2"])
+@test(each=["nfs3", "nfs4.2", "smb", "9p"])
 def readers_and_edits_through_the_client(g, protocol):
     g.cache.load()
     share = g.share(protocol)
@@ -167,7 +167,7 @@ def change_overtakes_a_fill(g, protocol):
     check_only_new_version_is_kept(g, share, *places)
 
 
-@test(debug=True)
+@test()
 def change_overtakes_the_disk(g):
     """One file's old data waits to be written and committed, and another's to be read."""
     g.disk.use_mapper()

@@ -120,7 +120,7 @@ def set_superblock_field(superblock, original, offset, value):
     superblock.write_bytes(data)
 
 
-@test(debug=True)
+@test()
 def newer_format_or_cache_in_use(g):
     share = stopped_cache(g)
     superblock = g.disk.path / "larder/superblock"
