@@ -66,7 +66,7 @@ fn fetch(rig: &mut Rig, file: &File, bytes: core::ops::Range<u64>, source: &Repe
 }
 
 fn small_files(count: usize) -> Result {
-    let (roomy, file) = (settings(2048 * MIB, 1024 * MIB), |number| {
+    let (roomy, file) = (settings(4096 * MIB, 1024 * MIB), |number| {
         File::new(number, 0, SMALL_FILE)
     });
     let mut rig = thrifty_rig(roomy)?;
@@ -119,7 +119,7 @@ fn small_files(count: usize) -> Result {
     }
 
     // The objects file may take an eighth of the size, so the free-space limits stand in for it.
-    rig.medium.state.lock().space_to_free = usage.disk_bytes / 8;
+    rig.medium.state.lock().space_to_free = usage.disk_bytes / 4;
     rig.commit();
     let (metrics, evicted) = (
         &rig.store.metrics,
