@@ -19,7 +19,7 @@ CASES_PER_BOOT = 12
 # Beyond a case's own limit, for cleaning up, and for a guest too stuck to report.
 GRACE_SECONDS = 90
 # Until the first case begins; vm may be waiting for a build by another process.
-START_SECONDS = 1800
+START_SECONDS = 900
 
 
 def make_batches(cases: list[Case]) -> list[list[Case]]:
@@ -36,9 +36,11 @@ def make_batches(cases: list[Case]) -> list[list[Case]]:
 
 def run_batch(cases: list[Case], kernel: str, report: Report) -> None:
     """Run every case, booting again after each failure."""
+    may_retry = True
     while cases:
         with tempfile.TemporaryDirectory(prefix="larder-") as scratch:
-            cases = cases[Boot(cases, kernel, report, Path(scratch)).run() :]
+            done = Boot(cases, kernel, report, Path(scratch)).run(may_retry)
+        cases, may_retry = cases[done:], done > 0
 
 
 class Boot:
@@ -62,11 +64,12 @@ class Boot:
             *("-c", 'exec python3 -m harness.execute "$@"', *self._limits),
         ]
         self._output: list[str] = []
+        self._began = False
         self._log_start = 0
         self._started = time.monotonic()
         self._watchdog: threading.Timer | None = None
 
-    def run(self) -> int:
+    def run(self, may_retry: bool) -> int:
         """Report results as they come, and return how many cases are dealt with."""
         names = list(self._labels)
         with open(self._log, "ab") as log:
@@ -78,6 +81,10 @@ class Boot:
                 passed = self._follow(vm)
             finally:
                 self._watch(vm, None)
+        if may_retry and not self._began:
+            # An emulated guest can stall while booting, before anything under test has run.
+            print(f"the guest for {names[0]} did not start; trying once more", flush=True)
+            return 0
         if passed < len(names):
             self._fail(self._labels[names[passed]])
         elif vm.returncode:
@@ -93,6 +100,7 @@ class Boot:
             line = raw.decode(errors="replace")
             match line.split():
                 case ["@@", "begin", name]:
+                    self._began = True
                     self._watch(vm, self._limits[name])
                     if name != current:  # Else the same case has rebooted.
                         current, self._output = name, []
