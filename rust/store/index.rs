@@ -117,7 +117,7 @@ impl<D: Disk> Store<D> {
         self.discard(old);
         let pin = |new: Arc<Object>| {
             self.set_pinned(file, next, &new, true)
-                .inspect_err(|_| _ = self.remove_if_unused(&new))
+                .inspect_err(|_| self.remove_if_unused(&new))
         };
         if pinned && self.create(file, next).and_then(pin).is_err() {
             pr_warn!("a pinned file has changed and no longer fits; it is not pinned any more\n");
