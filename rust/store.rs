@@ -78,8 +78,10 @@ struct KernelMemory;
 impl policy::Memory for KernelMemory {
     type Array<T> = KVVec<T>;
 
-    fn array<T: Copy + Default>(len: usize) -> Option<KVVec<T>> {
-        KVVec::from_elem(T::default(), len, gfp()).ok()
+    fn array<T: Default>(len: usize) -> Option<KVVec<T>> {
+        let mut array = KVVec::with_capacity(len, gfp()).ok()?;
+        (0..len).try_for_each(|_| array.push_within_capacity(T::default()).ok())?;
+        Some(array)
     }
 }
 

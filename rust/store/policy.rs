@@ -11,7 +11,7 @@
 //! Time is counted in bytes read. `Documentation/eviction.rst` gives the reasons and the figures.
 //!
 //! This module needs only `core`, so that `larder-replay` compiles the very same files. Only
-//! [`Policy::configure`] and [`Policy::add_segment`] allocate; all else takes constant time.
+//! [`Policy::fit`] and [`Policy::add_segment`] allocate; all else takes constant time.
 
 // The paths are spelled out so that they hold when this file is itself named by `#[path]`.
 #[path = "policy/clock.rs"]
@@ -22,6 +22,8 @@ mod history;
 mod probation;
 #[path = "policy/segments.rs"]
 mod segments;
+#[path = "policy/stack.rs"]
+mod stack;
 
 use clock::Clock;
 use history::{History, Visit};
@@ -37,7 +39,7 @@ pub(crate) trait Memory {
     type Array<T>: core::ops::DerefMut<Target = [T]>;
 
     /// Allocates `len` default values, or returns `None` if memory is short.
-    fn array<T: Copy + Default>(len: usize) -> Option<Self::Array<T>>;
+    fn array<T: Default>(len: usize) -> Option<Self::Array<T>>;
 }
 
 /// The two kinds of segment that fills are appended to.
@@ -108,12 +110,16 @@ impl<M: Memory> Policy<M> {
         }
     }
 
-    /// Takes note of the current limits, and fits the tables to them and to what is resident.
+    /// Takes note of the current limits.
     pub(crate) fn configure(&mut self, limits: Limits) {
         self.limits = limits;
-        self.clock.set_segment_size(limits.segment_size);
-        let room = limits.memory_limit.saturating_sub(self.segments.memory());
-        self.history.fit(self.segments.chunks(), room, &self.clock);
+    }
+
+    /// Takes one short step to fit the tables to the limits and to what is resident. Returns
+    /// whether there may be more, so that the caller can let readers in between.
+    pub(crate) fn fit(&mut self) -> bool {
+        let room = (self.limits.memory_limit).saturating_sub(self.segments.memory());
+        self.history.fit(self.segments.chunks(), room, &self.clock)
     }
 
     /// Returns the bytes that the tables take.
@@ -129,9 +135,10 @@ impl<M: Memory> Policy<M> {
         self.clock.advance(access.bytes);
         self.probation.hit(
             access.bytes,
-            visit.gap,
+            &visit,
             self.segments.on_probation(segment),
             self.cache_size(),
+            &self.clock,
         );
         if visit.first_since_renewal {
             self.segments.read(segment, access.bytes, &mut self.clock);
@@ -145,7 +152,7 @@ impl<M: Memory> Policy<M> {
         let visit = self.history.visit(access, None, &self.clock);
         self.clock.advance(access.bytes);
         self.probation
-            .miss(access.bytes, visit.gap, self.cache_size());
+            .miss(access.bytes, &visit, self.cache_size(), &self.clock);
         self.lane_for(&visit).is_some()
     }
 
@@ -165,9 +172,7 @@ impl<M: Memory> Policy<M> {
 
     /// Starts to track an open segment. Numbers should be small and dense: they index a table.
     pub(crate) fn add_segment(&mut self, segment: u32, lane: Lane) -> Result<(), NoMemory> {
-        self.segments.add(segment, lane)?;
-        self.configure(self.limits);
-        Ok(())
+        self.segments.add(segment, lane)
     }
 
     /// Records that `bytes` of `chunk` were filled into, carried to or found in `segment`.
@@ -236,7 +241,7 @@ impl<M: Memory> Policy<M> {
         if has_room || visit.insisted || self.outranks_victim(visit) {
             Some(Lane::Main)
         } else {
-            (self.probation_room() > 0).then_some(Lane::Probation)
+            self.probation_is_open().then_some(Lane::Probation)
         }
     }
 
@@ -252,7 +257,15 @@ impl<M: Memory> Policy<M> {
             (Some(gap), None) => gap.saturating_add(gap / 2),
             (None, _) => return false,
         };
-        self.clock.bytes_since(renewed) >= needed
+        self.clock.since(renewed) >= needed
+    }
+
+    /// Whether the probation lane has a size, and its victim has had its chance.
+    fn probation_is_open(&self) -> bool {
+        let room = self.probation_room();
+        let victim = self.segments.next_victim(room);
+        let renewed = victim.and_then(|victim| self.segments.renewed(victim));
+        room > 0 && renewed.is_none_or(|time| self.clock.since(time) > self.probation.usual_gap())
     }
 
     /// The number of sealed segments that the probation lane may hold.

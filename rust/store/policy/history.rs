@@ -7,19 +7,21 @@
 //!
 //! The table is set-associative and lossy. A full set forgets its oldest chunk, and two chunks
 //! may very rarely share an entry; either costs a poorer decision and nothing else.
+//!
+//! It grows by splitting one page and shrinks by merging two, so it is never copied whole.
 
 use super::{
-    clock::{Clock, Time},
+    clock::{Clock, Time, TICK},
     Access, Memory,
 };
 
 const WAYS: usize = 8;
-/// The table's size for each resident chunk: enough to remember about three.
-const BYTES_PER_CHUNK: usize = 40;
+const SETS_PER_PAGE: usize = 256;
+const PAGE_BYTES: usize = SETS_PER_PAGE * size_of::<Set>();
+/// The resident chunks that a page is for: it remembers three for each.
+const CHUNKS_PER_PAGE: usize = SETS_PER_PAGE * WAYS / 3;
 /// Room for 8,192 chunks, so that a few large files do not leave a small cache forgetful.
-const MIN_SETS: usize = 1024;
-/// The kernel refuses larger allocations.
-const MAX_BYTES: usize = i32::MAX as usize;
+const MIN_PAGES: usize = 4;
 
 const BLOCKS_PER_CHUNK: u16 = 256;
 const BLOCKS_PER_SLICE: u16 = BLOCKS_PER_CHUNK / u8::BITS as u16;
@@ -36,6 +38,7 @@ const KEY_BITS: u8 = !(RESIDENT | INSISTED | FIRST_SINCE_RENEWAL);
 /// What is known of the visit that a request belongs to.
 #[derive(Default)]
 pub(super) struct Visit {
+    pub(super) began: Time,
     /// The bytes read between the start of the previous visit and the start of this one.
     pub(super) gap: Option<u64>,
     /// The gap before that one.
@@ -46,24 +49,31 @@ pub(super) struct Visit {
     pub(super) insisted: bool,
 }
 
-/// A number of ticks as a one-byte float, at most an eighth too low. Zero stands for unknown.
-#[derive(Clone, Copy, Default)]
-struct Gap(u8);
-
-impl Gap {
-    fn new(ticks: u32) -> Self {
-        let exponent = (ticks | 8).ilog2() - 3;
-        Self((1 + exponent * 8 + (ticks >> exponent)) as u8)
-    }
-
-    fn bytes(self, clock: &Clock) -> Option<u64> {
-        let code = u64::from(self.0.checked_sub(1)?);
-        let exponent = (code / 8).saturating_sub(1);
-        Some(clock.bytes((code - exponent * 8) << exponent))
+impl Visit {
+    /// When the previous visit began.
+    pub(super) fn previous(&self) -> Option<Time> {
+        self.gap.map(|gap| self.began.saturating_sub(gap))
     }
 }
 
-/// Orders chunks across the table, and tells them apart within a set.
+/// A number of ticks as a one-byte float, at most an eighth too low. Zero stands for unknown.
+#[derive(Clone, Copy, Default)]
+struct RoughGap(u8);
+
+impl RoughGap {
+    fn new(ticks: u32) -> Self {
+        let exponent = (u32::BITS - 4).saturating_sub(ticks.leading_zeros());
+        Self((1 + exponent * 8 + (ticks >> exponent)) as u8)
+    }
+
+    fn bytes(self) -> Option<u64> {
+        let code = u64::from(self.0.checked_sub(1)?);
+        let exponent = (code / 8).saturating_sub(1);
+        Some(((code - exponent * 8) << exponent) * TICK)
+    }
+}
+
+/// Places chunks in the table, and tells them apart within a set.
 #[derive(Clone, Copy, PartialEq)]
 struct Key(u32, u8);
 
@@ -73,19 +83,30 @@ impl Key {
         Self(((chunk >> 32) as u32).max(1), chunk as u8 & KEY_BITS)
     }
 
-    fn set(self, sets: usize) -> usize {
-        (u64::from(self.0).wrapping_mul(sets as u64) >> 32) as usize
+    /// Its page among so many. Pages that are yet to be split also stand in for their other half.
+    fn page(self, pages: usize) -> usize {
+        let mask = pages.next_power_of_two() - 1;
+        let page = (self.0 as usize / SETS_PER_PAGE) & mask;
+        if page < pages {
+            page
+        } else {
+            page & (mask >> 1)
+        }
+    }
+
+    fn set(self) -> usize {
+        self.0 as usize % SETS_PER_PAGE
     }
 }
 
 #[derive(Clone, Copy, Default)]
-#[repr(C, packed)]
 struct Entry {
     key: u32,
     /// When the latest visit began.
     stamp: u32,
-    gap: Gap,
-    earlier_gap: Gap,
+    /// One more than the ticks between the last two visits, or zero if there was only one.
+    gap: u32,
+    earlier_gap: RoughGap,
     /// A bit for each eighth of the chunk that the visit has read.
     slices: u8,
     /// The block after the latest request, or zero at the end of the chunk.
@@ -113,8 +134,9 @@ impl Entry {
 
     fn visit(&self, clock: &Clock) -> Visit {
         Visit {
-            gap: self.gap.bytes(clock),
-            earlier_gap: self.earlier_gap.bytes(clock),
+            began: clock.time_of(self.stamp),
+            gap: self.gap.checked_sub(1).map(|gap| u64::from(gap) * TICK),
+            earlier_gap: self.earlier_gap.bytes(),
             first_since_renewal: self.has(FIRST_SINCE_RENEWAL),
             insisted: self.has(INSISTED),
         }
@@ -140,51 +162,84 @@ fn slices(first: u16, end: u16) -> u8 {
     }
 }
 
+/// The page that `page` is split from, and merged into.
+fn sibling(page: usize) -> Option<usize> {
+    Some(page - (1 << page.checked_ilog2()?))
+}
+
 /// The table of chunks.
 pub(super) struct History<M: Memory> {
-    sets: Option<M::Array<Set>>,
+    /// The first `len` are present.
+    pages: Option<M::Array<Option<M::Array<Set>>>>,
+    len: usize,
 }
 
 impl<M: Memory> History<M> {
     pub(super) fn new() -> Self {
-        Self { sets: None }
+        Self {
+            pages: None,
+            len: 0,
+        }
     }
 
     pub(super) fn memory(&self) -> usize {
-        size_of_val(self.sets())
+        self.len * PAGE_BYTES + self.directory_memory()
     }
 
-    /// Resizes the table for `chunks` resident chunks and at most `limit` bytes, if it is far off.
-    pub(super) fn fit(&mut self, chunks: usize, limit: usize, clock: &Clock) {
-        let most = limit.min(MAX_BYTES) / size_of::<Set>();
-        let ideal = (chunks.saturating_mul(BYTES_PER_CHUNK) / size_of::<Set>()).max(MIN_SETS);
-        // The slack on both sides keeps a wavering limit or population from causing a copy each.
-        let wanted = ideal.min(most - most / 8);
-        let len = self.sets().len();
-        if (wanted - wanted / 5..=most.min(ideal.saturating_add(ideal / 4))).contains(&len) {
-            return;
+    /// Adds or removes one page, to suit `chunks` resident chunks and at most `limit` bytes.
+    /// Returns whether it did.
+    pub(super) fn fit(&mut self, chunks: usize, limit: usize, clock: &Clock) -> bool {
+        let most = limit.saturating_sub(self.directory_memory()) / PAGE_BYTES;
+        let ideal = chunks.div_ceil(CHUNKS_PER_PAGE).max(MIN_PAGES);
+        // Merging forgets, so a wavering population must not cause it.
+        if self.len > most.min(ideal + ideal / 8) {
+            self.shrink(clock);
+            return true;
         }
-        let Some(mut sets) = M::array::<Set>(wanted) else {
-            if len > most {
-                self.sets = None;
+        self.len < most.min(ideal) && self.grow().is_some()
+    }
+
+    fn grow(&mut self) -> Option<()> {
+        let (number, mut page) = (self.len, M::array::<Set>(SETS_PER_PAGE)?);
+        if number == self.directory().len() {
+            let mut directory = M::array((2 * number).max(MIN_PAGES))?;
+            for (new, old) in directory.iter_mut().zip(self.directory()) {
+                *new = old.take();
             }
-            return;
-        };
-        for entry in self.sets().iter().flatten().filter(|entry| entry.key != 0) {
-            let place = sets
-                .get_mut(entry.key().set(wanted))
-                .and_then(|set| set.iter_mut().max_by_key(|other| other.age(clock)));
-            if let Some(place) = place.filter(|place| place.age(clock) > entry.age(clock)) {
-                *place = *entry;
+            self.pages = Some(directory);
+        }
+        if let Some(old) = sibling(number).and_then(|sibling| self.page(sibling)) {
+            for (new, old) in page.iter_mut().flatten().zip(old.iter_mut().flatten()) {
+                if old.key().page(number + 1) == number {
+                    *new = core::mem::take(old);
+                }
             }
         }
-        self.sets = Some(sets);
+        *self.directory().get_mut(number)? = Some(page);
+        self.len += 1;
+        Some(())
+    }
+
+    fn shrink(&mut self, clock: &Clock) -> Option<()> {
+        self.len = self.len.checked_sub(1)?;
+        let number = self.len;
+        let page = self.directory().get_mut(number)?.take()?;
+        for (kept, leaving) in self.page(sibling(number)?)?.iter_mut().zip(page.iter()) {
+            for entry in leaving.iter().filter(|entry| entry.key != 0) {
+                let oldest = kept.iter_mut().max_by_key(|other| other.age(clock))?;
+                if oldest.age(clock) > entry.age(clock) {
+                    *oldest = *entry;
+                }
+            }
+        }
+        Some(())
     }
 
     /// Records a request. `renewed` is when the segment that served it, if any, was renewed.
     pub(super) fn visit(&mut self, access: Access, renewed: Option<Time>, clock: &Clock) -> Visit {
         let Some(entry) = self.find_or_add(access.chunk, clock) else {
             return Visit {
+                began: clock.now(),
                 first_since_renewal: true,
                 ..Visit::default()
             };
@@ -200,8 +255,9 @@ impl<M: Memory> History<M> {
             let first_since_renewal = unvisited || renewed.is_none_or(|time| previous < time);
             entry.replace(FIRST_SINCE_RENEWAL, first_since_renewal);
             if !unvisited {
-                entry.earlier_gap = entry.gap;
-                entry.gap = Gap::new(clock.age(entry.stamp));
+                let earlier = entry.gap.checked_sub(1);
+                entry.earlier_gap = earlier.map(RoughGap::new).unwrap_or_default();
+                entry.gap = clock.age(entry.stamp).saturating_add(1);
             }
             entry.stamp = clock.stamp();
             entry.slices = 0;
@@ -239,13 +295,20 @@ impl<M: Memory> History<M> {
         Some(clock.time_of(entry.stamp))
     }
 
-    fn sets(&self) -> &[Set] {
-        self.sets.as_deref().unwrap_or_default()
+    fn directory(&mut self) -> &mut [Option<M::Array<Set>>] {
+        self.pages.as_deref_mut().unwrap_or_default()
+    }
+
+    fn directory_memory(&self) -> usize {
+        self.pages.as_deref().map_or(0, size_of_val)
+    }
+
+    fn page(&mut self, number: usize) -> Option<&mut [Set]> {
+        self.directory().get_mut(number)?.as_deref_mut()
     }
 
     fn set_of(&mut self, key: Key) -> Option<&mut Set> {
-        let sets = self.sets.as_deref_mut()?;
-        sets.get_mut(key.set(sets.len()))
+        self.page(key.page(self.len))?.get_mut(key.set())
     }
 
     fn find(&mut self, chunk: u64) -> Option<&mut Entry> {

@@ -133,9 +133,9 @@ impl<M: Memory> Segments<M> {
     /// Carrying restarts a chunk's idle time, so it must be well ahead of the victim already.
     pub(super) fn worth_carrying(&self, victim: u32, visited: Option<Time>, clock: &Clock) -> bool {
         self.get(victim).is_some_and(|segment| {
-            let idle = clock.bytes_since(segment.renewed);
+            let idle = clock.since(segment.renewed);
             segment.state == State::Victim(Queue::Sparse)
-                || visited.is_some_and(|time| clock.bytes_since(time) < idle / 2)
+                || visited.is_some_and(|time| clock.since(time) < idle / 2)
         })
     }
 
@@ -210,13 +210,18 @@ impl<M: Memory> Segments<M> {
         }
     }
 
-    /// Takes the next victim off its queue. The probation lane may hold `probation_room` segments.
-    pub(super) fn take_victim(&mut self, probation_room: u64) -> Option<u32> {
+    /// The next victim, given that the probation lane may hold `probation_room` segments.
+    pub(super) fn next_victim(&self, probation_room: u64) -> Option<u32> {
         let overflowing = self.probation.len > probation_room;
-        let number = (self.empty.front)
+        (self.empty.front)
             .or(self.sparse.front)
             .or(self.probation.front.filter(|_| overflowing))
-            .or(self.longest_idle())?;
+            .or(self.longest_idle())
+    }
+
+    /// Takes the next victim off its queue.
+    pub(super) fn take_victim(&mut self, probation_room: u64) -> Option<u32> {
+        let number = self.next_victim(probation_room)?;
         self.dequeue(number);
         Some(number)
     }

@@ -174,7 +174,10 @@ impl<D: Disk> Writer<D> {
             full: full && !self.settings().nocull,
             memory_limit: (store.budget().index / 6) as usize,
         };
-        store.resizing_policy(|policy| policy.configure(limits));
+        store.policy.lock().configure(limits);
+        while store.resizing_policy(policy::Policy::fit) {
+            breathe();
+        }
     }
 
     /// Whether the index's memory or slots are beyond a `mark` derived from their limits.

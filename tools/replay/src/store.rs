@@ -15,8 +15,8 @@ pub(crate) struct Heap;
 impl Memory for Heap {
     type Array<T> = Vec<T>;
 
-    fn array<T: Copy + Default>(len: usize) -> Option<Vec<T>> {
-        Some(vec![T::default(); len])
+    fn array<T: Default>(len: usize) -> Option<Vec<T>> {
+        Some(std::iter::repeat_with(T::default).take(len).collect())
     }
 }
 
@@ -127,6 +127,7 @@ impl Store {
             full: self.is_full(),
             memory_limit: usize::MAX,
         });
+        while self.policy.fit() {}
     }
 
     /// Splits `blocks` of `chunk` wherever their segment changes.

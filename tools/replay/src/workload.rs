@@ -23,16 +23,22 @@ pub(crate) enum Workload {
     Shuffled,
     /// Four passes over one file of twice the cache
     BigFile,
+    /// Four passes over 1.05 caches
+    Loop,
     /// Three passes over 0.75 caches, then four over another such set
     Move,
     /// Files drawn from ten caches, with Zipf exponent 0.9
     Zipf,
+    /// The same, for the 64 KiB pieces of one file
+    ZipfPieces,
     /// A quarter of the reads are of new files; the rest repeat a recent read
     Recent,
     /// Reads fall evenly in a window of half the cache that slides over new files
     Sliding,
     /// Every file is read twice, with half a cache of other reads between
     Twice,
+    /// Batches of half the cache are each read through twice
+    Batches,
 }
 
 /// How the data of a workload is laid out and read.
@@ -56,9 +62,11 @@ impl Shape {
     }
 }
 
+/// A file, or a piece of one that is read as a unit.
 #[derive(Clone, Copy)]
 struct File {
     number: u32,
+    start: u64,
     blocks: u64,
 }
 
@@ -89,11 +97,14 @@ impl Generator {
             Workload::Epochs => self.epochs(false),
             Workload::Shuffled => self.epochs(true),
             Workload::BigFile => self.big_file(),
+            Workload::Loop => self.looping(210, 4),
             Workload::Move => self.change_of_set((150, 3), 150),
             Workload::Zipf => self.zipf(0.9, 2000),
+            Workload::ZipfPieces => self.zipf_within_a_file(0.9, 2000, 64 * KIB),
             Workload::Recent => self.recent(0.25, 100),
             Workload::Sliding => self.sliding(100, 4),
             Workload::Twice => self.twice(100),
+            Workload::Batches => self.batches(100),
         }
     }
 
@@ -128,6 +139,23 @@ impl Generator {
 
     pub(crate) fn zipf(&mut self, exponent: f64, size: u64) {
         let files = self.set(size);
+        self.draw_by_rank(exponent, &files);
+    }
+
+    /// The same over the pieces of one file, whose popularity has nothing to do with their place.
+    pub(crate) fn zipf_within_a_file(&mut self, exponent: f64, size: u64, piece: u64) {
+        let (file, blocks) = (self.file(self.blocks(size)), piece / BLOCK);
+        let part = |index| File {
+            start: index * blocks,
+            blocks,
+            ..file
+        };
+        let mut pieces: Vec<File> = (0..file.blocks / blocks).map(part).collect();
+        self.rng.shuffle(&mut pieces);
+        self.draw_by_rank(exponent, &pieces);
+    }
+
+    fn draw_by_rank(&mut self, exponent: f64, files: &[File]) {
         let mut total = 0.0;
         let cumulative: Vec<f64> = (1..=files.len())
             .map(|rank| {
@@ -182,6 +210,21 @@ impl Generator {
         });
     }
 
+    pub(crate) fn batches(&mut self, size: u64) {
+        let mut left = Vec::new();
+        self.random_phase("batches", |this| loop {
+            match left.pop() {
+                Some(file) => break file,
+                None => left = this.set(size).repeat(2),
+            }
+        });
+    }
+
+    pub(crate) fn looping(&mut self, size: u64, passes: u32) {
+        let files = self.set(size);
+        self.passes("loop", &files, passes);
+    }
+
     fn random_phase(&mut self, name: &str, mut next: impl FnMut(&mut Self) -> File) {
         self.trace.begin_phase(name);
         let end = self.blocks_read + self.blocks(RANDOM_READING);
@@ -199,6 +242,7 @@ impl Generator {
         self.files += 1;
         File {
             number: self.files,
+            start: 0,
             blocks,
         }
     }
@@ -238,7 +282,7 @@ impl Generator {
             let end = file.blocks.min(start + window);
             self.trace.push(Read {
                 file: file.number,
-                blocks: start..end,
+                blocks: file.start + start..file.start + end,
             });
             (start, window) = (end, most.min(window * 2));
         }

@@ -75,6 +75,7 @@ def size_changes_live(g):
         assert g.cache.stats()["cached_bytes"] > 24 * MiB
     with never_above(64 * MiB, lambda: disk_usage(g)):
         assert files.local_share(g.cache) > 0
+        assert files.local_share(g.cache) > 0.4
 
 
 @test()
@@ -119,8 +120,7 @@ def gives_way_to_other_users(g, unit):
             wait_for(lambda: free_percent(g.disk, unit) >= 7, "the run limit to be reached")
             commit()
             assert free_percent(g.disk, unit) < 10
-            assert g.cache.stats()["cached_bytes"] > old.bytes / 3
-            old.read()
+            assert old.local_share(g.cache) > 0.4
             new.read_until_local()
             commit()
             if unit == "inodes":

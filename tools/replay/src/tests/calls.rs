@@ -33,6 +33,11 @@ fn whole(chunk: u64) -> Access {
     part(chunk, 0, 256)
 }
 
+fn configure<M: Memory>(policy: &mut Policy<M>, limits: Limits) {
+    policy.configure(limits);
+    while policy.fit() {}
+}
+
 fn load<M: Memory>(policy: &mut Policy<M>, segment: u32, lane: Lane) {
     assert!(policy.add_segment(segment, lane).is_ok());
     chunks_of(segment).for_each(|chunk| policy.stored(segment, chunk, CHUNK, false));
@@ -42,7 +47,7 @@ fn load<M: Memory>(policy: &mut Policy<M>, segment: u32, lane: Lane) {
 /// A full cache as it is found at start-up, after which a scan has let it age.
 fn idle_cache<M: Memory>() -> Policy<M> {
     let mut policy = Policy::new();
-    policy.configure(FULL);
+    configure(&mut policy, FULL);
     (0..SEGMENTS).for_each(|segment| load(&mut policy, segment, Lane::Main));
     for index in 0..500 {
         assert!(!policy.miss(whole(chunk_id(1000, index))));
@@ -146,9 +151,9 @@ fn memory_follows_what_is_resident_and_obeys_the_limit() {
         capacity: 64 << 40,
         ..FULL
     };
-    policy.configure(limits);
+    configure(&mut policy, limits);
     let when_empty = policy.memory();
-    assert!(when_empty < 128 << 10);
+    assert!(when_empty < 130 << 10);
 
     for segment in 0..100 {
         assert!(policy.add_segment(segment, Lane::Main).is_ok());
@@ -156,15 +161,15 @@ fn memory_follows_what_is_resident_and_obeys_the_limit() {
             policy.stored(segment, chunk_id(segment, index / 2), 4096, false);
         }
     }
-    policy.configure(limits);
-    assert!((30..=40).contains(&(policy.memory() / 100_000)));
+    configure(&mut policy, limits);
+    assert!((45..=50).contains(&(policy.memory() / 100_000)));
 
     limits.memory_limit = 1 << 20;
-    policy.configure(limits);
+    configure(&mut policy, limits);
     assert!((limits.memory_limit / 2..=limits.memory_limit).contains(&policy.memory()));
 
     (0..100).for_each(|segment| policy.remove_segment(segment));
-    policy.configure(limits);
+    configure(&mut policy, limits);
     assert!(policy.memory() < 2 * when_empty);
 }
 
@@ -173,14 +178,42 @@ fn history_survives_a_resize() {
     let mut policy = idle_cache::<Heap>();
     let before = policy.memory();
     chunks_of(2000).for_each(|chunk| assert!(!policy.miss(whole(chunk))));
-    policy.configure(Limits {
-        memory_limit: before / 4,
+    let tight = Limits {
+        memory_limit: before / 3,
         ..FULL
-    });
-    assert!(policy.memory() <= before / 4);
-    policy.configure(FULL);
+    };
+    configure(&mut policy, tight);
+    assert!(policy.memory() <= before / 3);
+    configure(&mut policy, FULL);
     assert_eq!(policy.memory(), before);
     chunks_of(2000).for_each(|chunk| assert!(policy.miss(whole(chunk))));
+}
+
+// Readers wait for each step.
+#[test]
+fn history_is_resized_in_small_steps_that_keep_it_whole() {
+    let mut policy = idle_cache::<Heap>();
+    chunks_of(2000).for_each(|chunk| assert!(!policy.miss(whole(chunk))));
+    let resize = |policy: &mut Policy<Heap>| {
+        let mut before = policy.memory();
+        while policy.fit() {
+            assert!(policy.memory().abs_diff(before) <= 40 << 10);
+            before = policy.memory();
+        }
+        before
+    };
+    // Stored over and over, these make the cache look large and push nothing out of the history.
+    assert!(policy.add_segment(SEGMENTS, Lane::Main).is_ok());
+    let chunk = chunk_id(SEGMENTS, 0);
+    for _ in 0..100_000 {
+        policy.stored(SEGMENTS, chunk, 1, false);
+        policy.carry(SEGMENTS, chunk, 1);
+    }
+    assert!(resize(&mut policy) > 4 << 20);
+    (chunks_of(2000).take(4)).for_each(|chunk| assert!(policy.miss(whole(chunk))));
+    policy.remove_segment(SEGMENTS);
+    assert!(resize(&mut policy) < 1 << 18);
+    (chunks_of(2000).skip(4)).for_each(|chunk| assert!(policy.miss(whole(chunk))));
 }
 
 /// Has room for a table of a few segments, and none for a history.
@@ -189,7 +222,7 @@ struct Scarce;
 impl Memory for Scarce {
     type Array<T> = Vec<T>;
 
-    fn array<T: Copy + Default>(len: usize) -> Option<Vec<T>> {
+    fn array<T: Default>(len: usize) -> Option<Vec<T>> {
         Heap::array(len).filter(|_| len < 100)
     }
 }
@@ -219,7 +252,7 @@ fn any_sequence_of_calls_keeps_track_of_the_sealed_segments() {
                 blocks: b as u16,
                 bytes: c as u32,
             };
-            match rng.u32(..12) {
+            match rng.u32(..13) {
                 0 => policy.configure(Limits {
                     capacity: a,
                     segment_size: b,
@@ -245,6 +278,7 @@ fn any_sequence_of_calls_keeps_track_of_the_sealed_segments() {
                     policy.remove_segment(segment);
                     is_sealed.remove(&segment);
                 }
+                11 => _ = policy.fit(),
                 _ => match policy.victim() {
                     None => assert!(is_sealed.values().all(|sealed| !sealed)),
                     Some(victim) => {

@@ -107,7 +107,10 @@ impl Setup {
 
     /// Runs `rows` one after another on one cache, and checks the target of each.
     fn check(self, rows: &[Row]) {
-        let mut generator = self.generator();
+        self.check_after(self.generator(), rows);
+    }
+
+    fn check_after(self, mut generator: Generator, rows: &[Row]) {
         let mut targets = Vec::new();
         for row in rows {
             let (phases, target) = row.generate(&mut generator);
@@ -196,7 +199,33 @@ fn stays_near_lru_when_recency_rules() {
         let name = format!("window of {window} MiB, period {period}");
         check_against_lru(-10.0, &name, |g| g.sliding(window, period));
     }
-    check_against_lru(-10.0, "twice", |generator| generator.add(Workload::Twice));
+}
+
+#[test]
+fn stays_near_lru_when_everything_is_read_twice() {
+    for distance in [100, 170, 195] {
+        check_against_lru(-10.0, &format!("{distance} apart"), |g| g.twice(distance));
+        check_against_lru(-10.0, &format!("batches of {distance}"), |g| {
+            g.batches(distance)
+        });
+    }
+}
+
+#[test]
+fn loops_do_not_thrash_a_cache_that_has_been_acting_like_lru() {
+    for size in [195, 210, 250] {
+        let mut generator = SMALL_FILES.generator();
+        generator.add(Workload::Recent);
+        generator.looping(size, 4);
+        // The third pass is the first that finds all that the cache can hold of a new set.
+        for hits in SMALL_FILES.replay(&generator.trace).hits.split_off(3) {
+            let held = hits * BLOCK / MIB;
+            assert!(held >= 170, "{held} MiB of a loop of {size}");
+        }
+    }
+    let mut generator = SMALL_FILES.generator();
+    generator.add(Workload::Recent);
+    SMALL_FILES.check_after(generator, &[Row::Shuffled]);
 }
 
 #[test]
