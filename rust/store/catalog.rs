@@ -40,6 +40,7 @@ pub(super) struct Catalog {
     limit: u32,
     objects: u32,
     free: u32,
+    free_count: u32,
     /// Slots whose record is still on the disk, and which are not reused until it is gone.
     cleared: u32,
     cleared_count: u32,
@@ -54,6 +55,7 @@ impl Catalog {
             limit: 0,
             objects: 0,
             free: NONE,
+            free_count: 0,
             cleared: NONE,
             cleared_count: 0,
             records: KVVec::new(),
@@ -182,6 +184,7 @@ impl Catalog {
         };
         self.pages.last_mut().ok_or(AllocError)?.push(slot, gfp())?;
         (self.free, self.len) = (number, number + 1);
+        self.free_count += 1;
 
         let sibling = number
             .checked_ilog2()
@@ -193,6 +196,11 @@ impl Catalog {
             moving = next;
         }
         Ok(())
+    }
+
+    /// How many more objects there are slots for.
+    pub(super) fn vacancies(&self) -> u32 {
+        self.free_count + self.limit.saturating_sub(self.len)
     }
 
     /// The slot that `insert` will use next, or `None` at the limit.
@@ -210,6 +218,7 @@ impl Catalog {
         if let Some(slot) = self.slot_mut(number) {
             slot.object = Some(object);
             self.objects += 1;
+            self.free_count = self.free_count.saturating_sub(1);
             self.link(number);
         }
     }
@@ -244,6 +253,7 @@ impl Catalog {
     pub(super) fn release(&mut self, slot: u32) {
         if slot < self.limit {
             self.free = self.prepend(slot, self.free);
+            self.free_count += 1;
         }
     }
 
@@ -264,7 +274,7 @@ impl Catalog {
     pub(super) fn set_limit(&mut self, limit: u32) {
         self.limit = limit.min(NONE - 1);
         if self.len > self.limit {
-            (self.free, _) = self.cut_list(self.free);
+            (self.free, self.free_count) = self.cut_list(self.free);
         }
     }
 

@@ -119,7 +119,7 @@ impl<D: Disk> Store<D> {
             self.set_pinned(file, next, &new, true)
                 .inspect_err(|_| self.remove_if_unused(&new))
         };
-        if pinned && self.create(file, next).and_then(pin).is_err() {
+        if pinned && self.create(file, next, true).and_then(pin).is_err() {
             pr_warn!("a pinned file has changed and no longer fits; it is not pinned any more\n");
         }
     }
@@ -132,7 +132,7 @@ impl<D: Disk> Store<D> {
     ) -> Result<Arc<Object>, Refusal> {
         match self.lookup(file, version) {
             Lookup::Found(object) => Ok(object),
-            Lookup::Absent | Lookup::Changed => self.create(file, version),
+            Lookup::Absent | Lookup::Changed => self.create(file, version, false),
         }
     }
 
@@ -159,7 +159,21 @@ impl<D: Disk> Store<D> {
         Ok(())
     }
 
-    fn create(&self, file: Identity<'_>, version: Version<'_>) -> Result<Arc<Object>, Refusal> {
+    /// Some room is kept back for the `heir` of a pin, which cannot wait for a commit.
+    fn has_room_for_object(&self, catalog: &Catalog, heir: bool) -> bool {
+        let (records, most) = (catalog.unwritten_records(), self.max_unwritten_records());
+        if heir {
+            return records < 2 * most;
+        }
+        records < most && (self.pinned.get() == 0 || catalog.vacancies() > catalog.limit() / 64)
+    }
+
+    fn create(
+        &self,
+        file: Identity<'_>,
+        version: Version<'_>,
+        heir: bool,
+    ) -> Result<Arc<Object>, Refusal> {
         let record = record(file, version, self.new_id(), false);
         let label = self.label(file.volume, &record);
         self.with_catalog(|catalog| {
@@ -169,7 +183,7 @@ impl<D: Disk> Store<D> {
                     .then(|| rival.clone())
                     .ok_or(Refusal::Stale);
             }
-            let has_room = catalog.unwritten_records() < self.max_unwritten_records();
+            let has_room = self.has_room_for_object(catalog, heir);
             let Some(slot) = catalog.vacancy()?.filter(|_| has_room) else {
                 self.work.raise();
                 return Err(Refusal::Busy);

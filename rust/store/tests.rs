@@ -6,6 +6,8 @@ mod crashes;
 mod disk;
 mod format;
 mod index;
+mod memory;
+mod pins;
 mod rig;
 mod scale;
 

@@ -7,7 +7,7 @@ use super::Writer;
 use crate::store::{
     disk::Disk,
     extents::{chunk_blocks, Extent},
-    fill::Staged,
+    fill::{Refusal, Staged},
     gauge::Charge,
     log::Stream,
     metrics::{Count, Timed},
@@ -20,7 +20,7 @@ use crate::sys::{
     thread::{breathe, now},
     trace,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 /// What eviction is for, which decides what it may take and what it carries forward.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +44,9 @@ enum Carry {
     Pinned,
     PinnedAndWanted,
 }
+
+/// The old places of what is being carried.
+type Moved = KVVec<(Arc<Object>, Extent)>;
 
 /// The extents that a chunk has in a segment.
 fn extents_in(object: &Object, member: Member, segment: u32) -> impl Iterator<Item = Extent> + '_ {
@@ -166,6 +169,23 @@ impl<D: Disk> Writer<D> {
     }
 
     fn carry_forward(&mut self, victim: &Segment<D::File>, carry: Carry) -> Result {
+        let mut moved = Moved::new();
+        let result = self.copy_and_commit(victim, carry, &mut moved);
+        if result.is_err() {
+            // The copies are about to be abandoned, and the victim is still whole.
+            for (object, extent) in &moved {
+                _ = self.store.add_extent(object, *extent, true);
+            }
+        }
+        result
+    }
+
+    fn copy_and_commit(
+        &mut self,
+        victim: &Segment<D::File>,
+        carry: Carry,
+        moved: &mut Moved,
+    ) -> Result {
         let mut carried = 0;
         for member in victim.members().take_while(|_| carry != Carry::Nothing) {
             let Some(object) = self.store.object_in(member.slot) else {
@@ -183,14 +203,12 @@ impl<D: Disk> Writer<D> {
             }
             for extent in extents_in(&object, member, victim.number) {
                 self.store.health.writer_is_working();
-                let staged = self.read_back(victim, &object, extent);
-                let staged = staged.map_err(|error| self.store.note_read_error(victim, error));
-                if staged
-                    .is_ok_and(|staged| self.store.append(Stream::Carry, &object, &staged).is_ok())
-                {
-                    carried += u64::from(extent.len(object.size()));
-                    self.write_closed(&[Stream::Carry], u64::MAX)?;
+                match self.copy(victim, &object, extent, moved) {
+                    Ok(()) => carried += u64::from(extent.len(object.size())),
+                    Err(Refusal::Memory) if object.is_pinned() => return Err(ENOMEM),
+                    Err(_) => continue,
                 }
+                self.write_closed(&[Stream::Carry], u64::MAX)?;
             }
         }
         if carried == 0 {
@@ -200,6 +218,23 @@ impl<D: Disk> Writer<D> {
         // The data was committed long ago, and must be again before its old place is reused.
         self.write_out(&[Stream::Carry])?;
         self.sync_segments(&[Stream::Carry])
+    }
+
+    fn copy(
+        &self,
+        victim: &Segment<D::File>,
+        object: &Arc<Object>,
+        extent: Extent,
+        moved: &mut Moved,
+    ) -> Result<(), Refusal> {
+        let staged = self.read_back(victim, object, extent).map_err(|error| {
+            match self.store.note_read_error(victim, error) {
+                ReadError::Memory => Refusal::Memory,
+                _ => Refusal::Disk,
+            }
+        })?;
+        moved.push((object.clone(), extent), gfp())?;
+        self.store.append(Stream::Carry, object, &staged)
     }
 
     fn read_back(
