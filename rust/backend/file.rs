@@ -122,17 +122,14 @@ impl CachedFile {
         let first = state.generation.begin(&stamp);
         if first || !state.object.as_ref().is_some_and(|object| object.is_live()) {
             let reason;
-            (state.object, reason) =
-                match store.lookup(this.identity(request.cookie()), stamp.version()) {
-                    Lookup::Found(object) => (Some(object), c"found"),
-                    Lookup::Absent => (None, c"absent"),
-                    Lookup::Changed => (
-                        store
-                            .find(&this.name)
-                            .filter(|heir| store.is_version(heir, stamp.version())),
-                        c"changed",
-                    ),
-                };
+            (state.object, reason) = match store
+                .lookup(this.identity(request.cookie()), stamp.version())
+            {
+                Lookup::Found(object) => (Some(object), c"found"),
+                Lookup::Absent => (None, c"absent"),
+                // A pin passes to a new, empty object.
+                Lookup::Changed => (store.find_version(&this.name, stamp.version()), c"changed"),
+            };
             if first {
                 state.whole = Span::new(inode, request.id(), 0, stamp.size);
                 this.volume.set_device(inode.device());

@@ -62,10 +62,9 @@ impl<'a> Target<'a> {
     }
 
     fn object(&self) -> Option<Arc<Object>> {
-        let store = &self.cache.store;
-        store
-            .find(&self.name)
-            .filter(|object| store.is_version(object, self.stamp.version()))
+        self.cache
+            .store
+            .find_version(&self.name, self.stamp.version())
     }
 
     pub(crate) fn size(&self) -> u64 {

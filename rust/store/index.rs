@@ -76,7 +76,7 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    pub(crate) fn is_version(&self, object: &Object, version: Version<'_>) -> bool {
+    fn is_version(&self, object: &Object, version: Version<'_>) -> bool {
         object.size() == version.size && object.label.stamp == self.hash.of(0, version.stamp)
     }
 
@@ -92,6 +92,12 @@ impl<D: Disk> Store<D> {
     /// The object of a file, whatever its version.
     pub(crate) fn find(&self, name: &Name) -> Option<Arc<Object>> {
         self.catalog.lock().find(name).cloned()
+    }
+
+    /// The object of exactly this version. It changes nothing.
+    pub(crate) fn find_version(&self, name: &Name, version: Version<'_>) -> Option<Arc<Object>> {
+        self.find(name)
+            .filter(|object| self.is_version(object, version))
     }
 
     /// Finds one version of a file, and drops any other.

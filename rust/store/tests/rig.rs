@@ -84,10 +84,9 @@ impl Rig {
         }
     }
 
-    /// The object of exactly this version. It changes nothing.
     pub(super) fn find(&self, file: &File) -> Option<Arc<Object>> {
-        let object = self.store.find(&self.identity(file).name);
-        object.filter(|object| self.store.is_version(object, file.version()))
+        self.store
+            .find_version(&self.identity(file).name, file.version())
     }
 
     /// Lets the writer do what it would without being asked to commit.
