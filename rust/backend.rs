@@ -4,6 +4,7 @@
 //!
 //! A file's state is locked before any of the store's locks.
 
+mod fetches;
 mod file;
 mod fill;
 mod generation;

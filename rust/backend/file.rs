@@ -3,6 +3,7 @@
 //! A file that fscache has looked up, and the coherency of what is stored of it.
 
 use super::{
+    fetches::Fetches,
     generation::{Epoch, Generation},
     stamp::Stamp,
     Cache,
@@ -12,7 +13,7 @@ use crate::{
     sys::{
         fscache::Cookie,
         memory::gfp,
-        netfs::Request,
+        netfs::{Request, WriteRequest},
         trace::{self, Span},
     },
 };
@@ -28,6 +29,7 @@ struct State {
     object: Option<Arc<Object>>,
     /// The file for trace events, once a read has shown its inode.
     whole: Span,
+    fetches: Fetches,
 }
 
 #[pin_data]
@@ -43,11 +45,14 @@ pub(crate) struct CachedFile {
 pub(super) struct Ticket {
     file: Arc<CachedFile>,
     epoch: Epoch,
+    read: u32,
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.file.state.lock().generation.close_read(self.epoch);
+        let mut state = self.file.state.lock();
+        state.generation.close_read(self.epoch);
+        state.fetches.close(self.read);
     }
 }
 
@@ -67,6 +72,7 @@ impl CachedFile {
             generation: Generation::new(),
             object: None,
             whole: Span::unknown(),
+            fetches: Fetches::new(),
         };
         let file = pin_init!(Self {
             cache: cache.clone(),
@@ -141,6 +147,7 @@ impl CachedFile {
             *ticket = Some(Ticket {
                 file: this.clone(),
                 epoch: state.generation.open_read(),
+                read: request.id(),
             });
         }
         // The size changed after netfs had shaped the read.
@@ -149,6 +156,19 @@ impl CachedFile {
             object: state.object.clone().filter(|_| agrees),
             may_fill: settled && agrees,
         })
+    }
+
+    /// Prepares for the fill that a read with a ticket is about to ask for.
+    pub(super) fn expect_fill(&self, read: &Request) -> Result<(), Refusal> {
+        if read.copies_by_itself() {
+            self.state.lock().fetches.open(read)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the folios of a fill back, now or when the read that fetched them ends.
+    pub(super) fn release(&self, write: WriteRequest) {
+        self.state.lock().fetches.exchange(write);
     }
 
     /// The generation that a fill arriving now is of, and the size of the file.

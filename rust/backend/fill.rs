@@ -133,5 +133,6 @@ impl Fill {
         }
         cache.store.metrics.finish(Timed::Fill, self.timer.started);
         trace::fill_done(|| (self.timer.id, self.whole(), reason));
+        self.file.release(self.write);
     }
 }

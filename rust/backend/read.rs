@@ -11,7 +11,7 @@ use crate::{
     sys::{
         folios::Folios,
         fscache,
-        netfs::{Decision, ReadRequest},
+        netfs::{Decision, ReadRequest, Request},
         thread::now,
         trace::{self, Span},
     },
@@ -77,7 +77,13 @@ impl CachedFile {
     }
 
     /// Decides whether to store a miss, and returns the reason for its trace event.
-    fn judge_miss(&self, view: &View, bytes: Range<u64>, time: u64) -> (bool, &'static CStr) {
+    fn judge_miss(
+        &self,
+        read: &Request,
+        view: &View,
+        bytes: Range<u64>,
+        time: u64,
+    ) -> (bool, &'static CStr) {
         let (cache, len) = (&self.cache, bytes.end - bytes.start);
         let insist = view
             .object
@@ -98,7 +104,10 @@ impl CachedFile {
             Ok(()) if cache.parking.is_backlogged(time) && !insist => {
                 (false, refuse(Refusal::Busy))
             }
-            Ok(()) => (true, c"absent"),
+            Ok(()) => match self.expect_fill(read) {
+                Ok(()) => (true, c"absent"),
+                Err(refusal) => (false, refuse(refusal)),
+            },
         }
     }
 }
@@ -179,7 +188,7 @@ impl Cursor {
         {
             (false, c"overdue")
         } else {
-            file.judge_miss(&view, bytes, started)
+            file.judge_miss(request, &view, bytes, started)
         };
         store.metrics.finish(Timed::Lookup, started);
         trace::miss(|| (span(end), reason));

@@ -11,7 +11,7 @@ use super::{
     inode::Inode,
     memory::{gfp, NoFs},
 };
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ops::Range};
 use kernel::prelude::*;
 
 /// One netfs request's use of the cache. It is dropped after all its I/O has completed.
@@ -66,6 +66,23 @@ impl Request {
     pub(crate) fn len(&self) -> usize {
         // SAFETY: By the type invariant, the subrequest is valid.
         unsafe { (*self.0).len }
+    }
+
+    /// The range of the read that this is a part of.
+    pub(crate) fn whole(&self) -> Range<u64> {
+        // SAFETY: A subrequest pins its parent.
+        let (start, len) = unsafe { ((*self.parent()).start, (*self.parent()).len) };
+        start..start.saturating_add(len)
+    }
+
+    fn has_flag(&self, bit: u32) -> bool {
+        // SAFETY: A subrequest pins its parent.
+        unsafe { bindings::larder_test_bit(bit, &raw const (*self.parent()).flags) }
+    }
+
+    /// Whether a read offers its fills as it ends, rather than leaving them to writeback.
+    pub(crate) fn copies_by_itself(&self) -> bool {
+        self.has_flag(bindings::NETFS_RREQ_USE_PGPRIV2)
     }
 
     /// The number by which netfs's own trace events know the request.
@@ -135,14 +152,11 @@ impl WriteRequest {
 
     /// Whether the data came from the server, with no local change in the request so far.
     pub(crate) fn is_fill(&self) -> bool {
-        // SAFETY: A subrequest pins its parent.
-        let uploads = || unsafe {
-            let flags = &raw const (*self.request.parent()).flags;
-            bindings::larder_test_bit(bindings::NETFS_RREQ_UPLOAD_TO_SERVER, flags)
-        };
         match self.request.origin() {
             bindings::NETFS_PGPRIV2_COPY_TO_CACHE => true,
-            bindings::NETFS_WRITEBACK => !uploads(),
+            bindings::NETFS_WRITEBACK => {
+                !self.request.has_flag(bindings::NETFS_RREQ_UPLOAD_TO_SERVER)
+            }
             _ => false,
         }
     }
