@@ -44,13 +44,16 @@ LARDER_STORE_EVENTS(LARDER_DECLARE_STORE)
 #include <linux/kdev_t.h>
 #include <linux/tracepoint.h>
 
+/* A fixed array, as bpftrace cannot follow a __string(). */
+#define LARDER_REASON_SIZE 16
+
 #define LARDER_SPAN_FIELDS		\
 	__field(u64, ino)		\
 	__field(u64, offset)		\
 	__field(u64, len)		\
 	__field(dev_t, dev)		\
 	__field(u32, req)		\
-	__string(reason, reason)
+	__array(char, reason, LARDER_REASON_SIZE)
 
 #define LARDER_SPAN_ASSIGN		\
 	__entry->ino = span->ino;	\
@@ -58,7 +61,7 @@ LARDER_STORE_EVENTS(LARDER_DECLARE_STORE)
 	__entry->len = span->len;	\
 	__entry->dev = span->dev;	\
 	__entry->req = span->req;	\
-	__assign_str(reason)
+	strscpy_pad(__entry->reason, reason)
 
 DECLARE_EVENT_CLASS(larder_note,
 	TP_PROTO(const struct larder_span *span, const char *reason),
@@ -67,7 +70,7 @@ DECLARE_EVENT_CLASS(larder_note,
 	TP_fast_assign(LARDER_SPAN_ASSIGN;),
 	TP_printk("dev=%u:%u ino=%llu offset=%llu len=%llu req=%08x reason=%s",
 		  MAJOR(__entry->dev), MINOR(__entry->dev), __entry->ino, __entry->offset,
-		  __entry->len, __entry->req, __get_str(reason))
+		  __entry->len, __entry->req, __entry->reason)
 );
 
 DECLARE_EVENT_CLASS(larder_file,
@@ -77,7 +80,7 @@ DECLARE_EVENT_CLASS(larder_file,
 	TP_fast_assign(__entry->id = id; LARDER_SPAN_ASSIGN;),
 	TP_printk("id=%llu dev=%u:%u ino=%llu offset=%llu len=%llu req=%08x reason=%s",
 		  __entry->id, MAJOR(__entry->dev), MINOR(__entry->dev), __entry->ino,
-		  __entry->offset, __entry->len, __entry->req, __get_str(reason))
+		  __entry->offset, __entry->len, __entry->req, __entry->reason)
 );
 
 DECLARE_EVENT_CLASS(larder_store,

@@ -49,12 +49,12 @@ def bpftrace_attaches_to_every_event(g):
         tracepoint:larder:larder_read_done /@started[args.id]/ {
             @hit[args.ino] = sum(args.len);
         }
-        tracepoint:larder:larder_miss { @miss[args.ino] = sum(args.len); }
+        tracepoint:larder:larder_miss { @miss[args.ino, args.reason] = sum(args.len); }
     """
     output = run("bpftrace", "-e", program, "-c", f"/usr/bin/md5sum {warm} {cold}").stdout
     assert f"Attaching {len(event_names()) + 3} probes" in output
     assert f"@hit[{warm.stat().st_ino}]: {SIZE}\n" in output
-    assert f"@miss[{cold.stat().st_ino}]: {SIZE}\n" in output
+    assert f"@miss[{cold.stat().st_ino}, absent]: {SIZE}\n" in output
 
 
 @test(each=["nfs3", "nfs4.2"])
