@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The module, mounts, cookies and the machine come and go while files are being read."""
 
+import re
 import shutil
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from harness import KiB, MiB, test, wait_for
 from harness.monitoring import fscache_stats
 from harness.system import slowdown
+from harness.tracing import TRACING
 from tests import hardship
 from tests.control import configure
 from tests.workload import Background, FileSet
@@ -112,3 +114,28 @@ def suspend_and_resume(g):
     before.read()
     hardship.suspend()
     assert g.cache.stats()["pending_bytes"] == 0
+
+
+@test()
+def copy_outlasts_the_read_that_started_it(g):
+    """netfs uses the copy's request after putting it, so the fill must still pin it then."""
+    g.cache.load()
+    share = g.share("nfs3")
+    sizes = {"small": 5 * KiB, "large": 2 * MiB}
+    for name, size in sizes.items():
+        share.put(name, size)
+    instance = TRACING / "instances/netfs"
+    instance.mkdir()
+    (instance / "trace_clock").write_text("counter")
+    for event in ("copy2cache", "rreq", "sreq_ref"):
+        (instance / f"events/netfs/netfs_{event}/enable").write_text("1")
+    assert g.fill(share, *sizes) == sum(sizes.values())
+    trace = (instance / "trace").read_text()
+    instance.rmdir()
+
+    copies = re.findall(r"R=(\w+) CR=(\w+)", trace)
+    assert len(copies) >= len(sizes)
+    for read, copy in copies:
+        read_ended = re.search(rf"R={read} \w+ END-C2C", trace).end()
+        assert re.search(rf"R={copy}\[\w+\] PUT TERM", trace[read_ended:]), f"copy {copy}"
+    assert share.verify(*sizes) == 0
