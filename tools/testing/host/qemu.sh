@@ -4,6 +4,10 @@
 
 QEMU=(qemu-system-x86_64 -machine 'q35,sata=off,smbus=off' -nodefaults -no-user-config -display none -nic none -no-reboot)
 
+# Told that "rep movsb" is fast, the guest would copy a byte at a time, three times slower.
+# shellcheck disable=SC2034
+EMULATED_CPU=max,erms=off,fsrm=off,fsrs=off,fsrc=off,fzrm=off,la57=off
+
 # /dev/kvm can exist and still hang the guest, so it must first take a kernel as
 # far as its panic for want of a root disk. The answer holds until the host reboots.
 kvm_works() {
