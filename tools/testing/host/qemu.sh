@@ -26,6 +26,18 @@ kvm_works() {
 	stamp_is "$answer" "$host_boot yes"
 }
 
+# An emulated guest reads the host's time stamp counter. On a busy host it can misjudge
+# the rate badly, and its clock then races or crawls, so the rate is measured out here.
+tsc_khz() {
+	local answer=$CACHE/tsc host_boot khz
+	host_boot=$(</proc/sys/kernel/random/boot_id)
+	if ! grep -qs "^$host_boot " "$answer"; then
+		khz=$(in_root sh -c 'cc -o /tmp/tsc-khz tools/testing/host/tsc-khz.c && /tmp/tsc-khz')
+		echo "$host_boot $khz" >"$answer"
+	fi
+	cut -d' ' -f2 "$answer"
+}
+
 # add_disk FILE SERIAL [SETTING...]: FILE is a path in the sandbox, and a setting
 # is iops=N, bps=N, sector=N or readonly. Disks are named in the order added.
 add_disk() {
