@@ -29,6 +29,7 @@ class Guest:
         self.server_disk = Disk("vdc", Path("/mnt/server"), formatted=self.boot > 1)
         self.cache = Larder(self.disk)
         self.cachefiles = Cachefiles(self.disk)
+        self.smb_settings = ""
         self._shares = 0
 
     @cached_property
@@ -37,7 +38,7 @@ class Guest:
 
     @cached_property
     def smb(self) -> SmbServer:
-        return SmbServer(self._on_server_disk("smb"))
+        return SmbServer(self._on_server_disk("smb"), self.smb_settings)
 
     @cached_property
     def nine(self) -> NineServer:

@@ -78,11 +78,12 @@ class NfsServer(Server):
 
 
 class SmbServer(Server):
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, settings: str = "") -> None:
+        """settings are lines for the global section of ksmbd.conf."""
         super().__init__(directory)
         config, users = Path("/run/ksmbd.conf"), Path("/run/ksmbd.users")
         config.write_text(
-            f"[global]\n[share]\npath = {self.dir}\nread only = no\n"
+            f"[global]\n{settings}\n[share]\npath = {self.dir}\nread only = no\n"
             "force user = root\nforce group = root\n"
         )
         users.write_text("")

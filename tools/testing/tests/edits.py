@@ -10,6 +10,9 @@ import os
 from harness import pattern
 from tests.access import PAGE, opened
 
+# How the edits open a file that they only write to.
+access = os.O_WRONLY
+
 
 def options_to_notice(protocol):
     """Mount options with which every open sees the edits made on the server. 9p has none."""
@@ -17,7 +20,7 @@ def options_to_notice(protocol):
 
 
 def overwrite(path, offset, data, flags=0):
-    with opened(path, os.O_WRONLY | flags) as fd:
+    with opened(path, access | flags) as fd:
         assert os.pwrite(fd, data, offset) == len(data)
 
 
@@ -51,8 +54,8 @@ def patch(path, old, seed):
 
 def append(path, old, seed):
     data = pattern(50_001, seed)
-    with open(path, "ab") as file:
-        file.write(data)
+    with opened(path, access | os.O_APPEND) as fd:
+        assert os.write(fd, data) == len(data)
     return old + data
 
 

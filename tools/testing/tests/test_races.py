@@ -4,16 +4,18 @@
 import errno
 import os
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import MiB, assert_same, drop_caches, run, test, wait_for
+from harness import MiB, assert_same, commit, drop_caches, run, test, wait_for
 from tests import edits
 from tests.access import PAGE, forget_pages, opened
 
 SIZE = 300_000
 READERS = 3
 ROUNDS = 2
+READS_PER_OPEN = 4
 
 
 class History:
@@ -25,6 +27,7 @@ class History:
         self.edits = ["put"]
         self.begun = self.finished = 0
         self.judged = -1
+        self._overlapped = []
 
     def edit(self, edit, directory):
         self.begun += 1
@@ -40,20 +43,53 @@ class History:
         first = self.finished
         try:
             with opened(self.path) as fd:
-                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
-                got = os.read(fd, 4 * MiB)
+                self._read_and_judge(fd, first)
         except OSError as error:
-            if error.errno == errno.ESTALE and self.begun > first:
-                return
-            raise
+            if error.errno != errno.ESTALE or self.begun == first:
+                raise
+
+    def _read_and_judge(self, fd, first):
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        got = os.pread(fd, 4 * MiB, 0)
         last = self.begun
         what = f"{self.name}, version {first} to {last}, after {self.edits[first : last + 1]}"
         if first == last:
             assert_same(got, self.versions[first], what)
             self.judged = max(self.judged, first)
         else:
-            wait_for(lambda: len(self.versions) > last, "the edit to end")
+            self._overlapped.append((got, first, last, what))
+
+    def judge_overlapped_reads(self):
+        """Later, so that a reader need not sit out the rest of the edit."""
+        while self._overlapped and self._overlapped[0][2] <= self.finished:
+            got, first, last, what = self._overlapped.pop(0)
             check_mixture(got, self.versions[first : last + 1], what)
+
+
+class SmbHistory(History):
+    """Reads overlap the edits, but opens do not.
+
+    The client would take the size from such an open's reply, even after a later truncation.
+    """
+
+    def __init__(self, share, name):
+        super().__init__(share, name)
+        self._gate = threading.Lock()
+
+    def edit(self, edit, directory):
+        with self._gate:
+            super().edit(edit, directory)
+
+    def read(self):
+        with self._gate:
+            fd = os.open(self.path, os.O_RDONLY)
+        try:
+            self._read_and_judge(fd, self.finished)
+            for _ in range(READS_PER_OPEN):
+                if self.begun > self.finished:
+                    self._read_and_judge(fd, self.finished)
+        finally:
+            os.close(fd)
 
 
 def check_mixture(got, versions, what):
@@ -67,7 +103,8 @@ def check_mixture(got, versions, what):
 
 
 def race(g, share, directory, kinds):
-    files = [History(share, name) for name in ("one", "two", "three")]
+    history = SmbHistory if share.protocol == "smb" else History
+    files = [history(share, name) for name in ("one", "two", "three")]
     generator = random.Random(4)
     plan = [*kinds] * ROUNDS
     generator.shuffle(plan)
@@ -91,11 +128,14 @@ def race(g, share, directory, kinds):
                 file = generator.choice(files)
                 wait_for(lambda file=file: read_since_edit(file), "a read of the last version")
                 file.edit(edit, directory)
+                file.judge_overlapped_reads()
                 time.sleep(generator.random() / 20)
         finally:
             reading = False
         for reader in readers:
             reader.result()
+    for file in files:
+        file.judge_overlapped_reads()
 
     stats = g.cache.stats()
     assert stats["hit_bytes"] and stats["invalidated_objects"], "the cache took no part"
@@ -115,6 +155,12 @@ def readers_and_edits_on_the_server(g, protocol):
 
 @test(each=["nfs3", "nfs4.2", "smb", "9p"])
 def readers_and_edits_through_the_client(g, protocol):
+    if protocol == "smb":
+        # With oplocks, a writer takes the cache away from the readers, and if the client misses
+        # a break then ksmbd waits 35 s.
+        g.smb_settings = "smb2 leases = yes"
+        # After a direct write, netfs would read through a write-only handle. See promises.rst.
+        edits.access = os.O_RDWR
     g.cache.load()
     share = g.share(protocol)
     # SMB cannot rename over an open file.
@@ -178,6 +224,8 @@ def change_overtakes_the_disk(g):
     g.cache.reload()
     share.verify("read")
     drop_caches()
+    # A write that met the hang would soon make the cache turn fills away.
+    commit()
 
     with ThreadPoolExecutor(2) as pool, opened(share.path / "read") as fd:
         g.disk.hang()
@@ -185,15 +233,17 @@ def change_overtakes_the_disk(g):
             before = g.cache.stats()
             assert share.verify("written") == SIZE
             wait_for(lambda: g.cache.since(before)["stored_bytes"] == SIZE, "the fill")
+            assert g.cache.stats()["pending_bytes"] > 0
             old_read = pool.submit(os.read, fd, SIZE)
             for name, old in contents.items():
                 edits.rewrite(share.server.dir / name, old, "new")
-            assert share.verify("written") == SIZE
+            # Once the disk counts as stalled, the server answers the old read too.
+            assert SIZE <= share.verify("written") <= 2 * SIZE
             new_read = pool.submit(share.verify, "read")
-            assert g.cache.stats()["pending_bytes"] > 0
         finally:
             g.disk.heal()
         versions = [contents["read"], (share.server.dir / "read").read_bytes()]
         check_mixture(old_read.result(), versions, "the read that waited")
         new_read.result()
+    wait_for(lambda: g.cache.state() == "running", "the cache to recover")
     check_only_new_version_is_kept(g, share, *contents)
