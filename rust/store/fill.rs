@@ -124,9 +124,10 @@ impl<D: Disk> Store<D> {
 
     /// The lane for the chunk at `offset`, unless the policy did not ask for that one.
     pub(crate) fn placement(&self, name: &Name, offset: u64) -> Option<Lane> {
-        self.policy
-            .lock()
-            .placement(name.chunk_key(chunk_of(offset)))
+        let first = access(name, &(offset..offset));
+        let mut policy = self.policy.lock();
+        let unit = policy.unit_at(first.chunk, first.first_block);
+        policy.placement(unit)
     }
 
     /// Copies `bytes` of a file, which lie `from` bytes into `source`. They must be whole blocks

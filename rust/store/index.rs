@@ -359,9 +359,10 @@ impl<D: Disk> Store<D> {
                 extent.len(object.size()),
                 object.label.name.chunk_key(extent.chunk),
             );
-            self.policy
-                .lock()
-                .stored(extent.segment, chunk, len, carried);
+            let mut policy = self.policy.lock();
+            let unit = policy.unit_at(chunk, extent.first_block);
+            policy.stored(extent.segment, unit, len, carried);
+            drop(policy);
             self.cached.add(len.into());
             object.label.volume.cached.add(len.into());
             Ok(replaced > 0)

@@ -161,6 +161,12 @@ impl<M: Memory> Policy<M> {
         self.history.insist(chunk, &self.clock);
     }
 
+    /// Returns what stands for `chunk` in the calls below, for data that starts at its `block`.
+    /// Aligned random reads are judged one by one, and all else by the chunk.
+    pub(crate) fn unit_at(&mut self, chunk: u64, block: u16) -> u64 {
+        self.history.unit_at(chunk, block)
+    }
+
     /// Returns the lane for a fill that has arrived, or `None` to decline it.
     ///
     /// The chunk is judged anew, since the fills before it may have used up the idle victims.

@@ -5,6 +5,9 @@
 //! A *visit* is one pass over a chunk, however many requests it takes: it lasts until a request
 //! reads some part for the second time.
 //!
+//! A short, aligned request that does not go on from the one before is a *piece*, and has an entry
+//! of its own: a record that is read at random says nothing about its neighbours.
+//!
 //! The table is set-associative and lossy. A full set forgets its oldest chunk, and two chunks
 //! may very rarely share an entry; either costs a poorer decision and nothing else.
 //!
@@ -26,14 +29,20 @@ const MIN_PAGES: usize = 4;
 const BLOCKS_PER_CHUNK: u16 = 256;
 const BLOCKS_PER_SLICE: u16 = BLOCKS_PER_CHUNK / u8::BITS as u16;
 
+const MAX_PIECE_BLOCKS: u16 = 32;
+
 /// The chunk has been counted as resident.
 const RESIDENT: u8 = 1 << 0;
 /// See [`Visit::insisted`].
 const INSISTED: u8 = 1 << 1;
 /// See [`Visit::first_since_renewal`].
 const FIRST_SINCE_RENEWAL: u8 = 1 << 2;
+/// The latest request for the chunk was a piece.
+const IN_PIECES: u8 = 1 << 3;
+/// Requests for the chunk may overlap in part, so pieces would hide its reuse.
+const RAGGED: u8 = 1 << 4;
 /// The other bits of the flags extend the key.
-const KEY_BITS: u8 = !(RESIDENT | INSISTED | FIRST_SINCE_RENEWAL);
+const KEY_BITS: u8 = !(RESIDENT | INSISTED | FIRST_SINCE_RENEWAL | IN_PIECES | RAGGED);
 
 /// What is known of the visit that a request belongs to.
 #[derive(Default)]
@@ -162,6 +171,13 @@ fn slices(first: u16, end: u16) -> u8 {
     }
 }
 
+/// Names the piece of `chunk` that starts at `block`, which is not zero.
+fn piece(chunk: u64, block: u16) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mixed = (chunk ^ u64::from(block)).wrapping_mul(GOLDEN_RATIO);
+    mixed ^ (mixed >> 32)
+}
+
 /// The page that `page` is split from, and merged into.
 fn sibling(page: usize) -> Option<usize> {
     Some(page - (1 << page.checked_ilog2()?))
@@ -237,7 +253,8 @@ impl<M: Memory> History<M> {
 
     /// Records a request. `renewed` is when the segment that served it, if any, was renewed.
     pub(super) fn visit(&mut self, access: Access, renewed: Option<Time>, clock: &Clock) -> Visit {
-        let Some(entry) = self.find_or_add(access.chunk, clock) else {
+        let unit = self.unit_for(access, clock);
+        let Some(entry) = self.find_or_add(unit, clock) else {
             return Visit {
                 began: clock.now(),
                 first_since_renewal: true,
@@ -267,10 +284,40 @@ impl<M: Memory> History<M> {
         entry.visit(clock)
     }
 
+    /// The chunk or the piece that a request is a visit to.
+    fn unit_for(&mut self, access: Access, clock: &Clock) -> u64 {
+        let (first, blocks) = (access.first_block, access.blocks);
+        let Some(entry) = self.find_or_add(access.chunk, clock) else {
+            return access.chunk;
+        };
+        let is_jump = first != 0 && first != u16::from(entry.next_block);
+        let is_aligned = blocks.is_power_of_two() && first & (blocks - 1) == 0;
+        if is_jump && !is_aligned {
+            entry.replace(RAGGED, true);
+        }
+        let is_piece = is_jump && blocks <= MAX_PIECE_BLOCKS && !entry.has(RAGGED);
+        entry.replace(IN_PIECES, is_piece);
+        if !is_piece {
+            return access.chunk;
+        }
+        entry.next_block = first.wrapping_add(blocks) as u8;
+        piece(access.chunk, first)
+    }
+
+    /// The piece that starts at `block`, if the chunk is being read in pieces, or else the chunk.
+    pub(super) fn unit_at(&mut self, chunk: u64, block: u16) -> u64 {
+        if block == 0 || self.find(chunk).is_some_and(|entry| !entry.has(IN_PIECES)) {
+            return chunk;
+        }
+        let piece = piece(chunk, block);
+        self.find(piece).map_or(chunk, |_| piece)
+    }
+
     /// Notes that the operator has asked for `chunk`.
     pub(super) fn insist(&mut self, chunk: u64, clock: &Clock) {
         if let Some(entry) = self.find_or_add(chunk, clock) {
             entry.replace(INSISTED, true);
+            entry.replace(IN_PIECES, false);
             entry.stamp = clock.stamp();
         }
     }

@@ -20,6 +20,7 @@ use crate::sys::{
     thread::{breathe, now},
     trace,
 };
+use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
 /// What eviction is for, which decides what it may take and what it carries forward.
@@ -48,9 +49,12 @@ enum Carry {
 /// The old places of what is being carried.
 type Moved = KVVec<(Arc<Object>, Extent)>;
 
-/// The extents that a chunk has in a segment.
-fn extents_in(object: &Object, member: Member, segment: u32) -> impl Iterator<Item = Extent> + '_ {
-    let mut rest = chunk_blocks(member.chunk);
+/// The extents that some blocks of an object have in a segment.
+fn extents_in(
+    object: &Object,
+    mut rest: Range<u64>,
+    segment: u32,
+) -> impl Iterator<Item = Extent> + '_ {
     core::iter::from_fn(move || {
         let extent = object
             .extents
@@ -64,7 +68,7 @@ fn extents_in(object: &Object, member: Member, segment: u32) -> impl Iterator<It
 }
 
 fn bytes_in(object: &Object, member: Member, segment: u32) -> u32 {
-    extents_in(object, member, segment)
+    extents_in(object, chunk_blocks(member.chunk), segment)
         .map(|extent| extent.len(object.size()))
         .sum()
 }
@@ -191,21 +195,18 @@ impl<D: Disk> Writer<D> {
             let Some(object) = self.store.object_in(member.slot) else {
                 continue;
             };
-            let wanted = || {
-                let (chunk, bytes) = (
-                    object.label.name.chunk_key(member.chunk),
-                    bytes_in(&object, member, victim.number),
-                );
-                bytes > 0 && self.store.policy.lock().carry(victim.number, chunk, bytes)
-            };
-            if !(object.is_pinned() || carry == Carry::PinnedAndWanted && wanted()) {
+            let (pinned, mut verdict) = (object.is_pinned(), (false, 0));
+            if !pinned && carry == Carry::Pinned {
                 continue;
             }
-            for extent in extents_in(&object, member, victim.number) {
+            for extent in extents_in(&object, chunk_blocks(member.chunk), victim.number) {
+                if !pinned && !self.is_wanted(&object, extent, &mut verdict) {
+                    continue;
+                }
                 self.store.health.writer_is_working();
                 match self.copy(victim, &object, extent, moved) {
                     Ok(()) => carried += u64::from(extent.len(object.size())),
-                    Err(Refusal::Memory) if object.is_pinned() => return Err(ENOMEM),
+                    Err(Refusal::Memory) if pinned => return Err(ENOMEM),
                     Err(_) => continue,
                 }
                 self.write_closed(&[Stream::Carry], u64::MAX)?;
@@ -218,6 +219,25 @@ impl<D: Disk> Writer<D> {
         // The data was committed long ago, and must be again before its old place is reused.
         self.write_out(&[Stream::Carry])?;
         self.sync_segments(&[Stream::Carry])
+    }
+
+    /// Asks the policy once for each run of extents that it judges together. `verdict` keeps the
+    /// latest answer, and the block up to which it holds.
+    fn is_wanted(&self, object: &Object, first: Extent, verdict: &mut (bool, u64)) -> bool {
+        if first.start() >= verdict.1 {
+            let (policy, chunk) = (&self.store.policy, object.label.name.chunk_key(first.chunk));
+            let unit_of = |extent: &Extent| policy.lock().unit_at(chunk, extent.first_block);
+            let (unit, rest) = (unit_of(&first), first.end()..chunk_blocks(first.chunk).end);
+            let (mut bytes, mut end) = (first.len(object.size()), first.end());
+            for next in extents_in(object, rest, first.segment) {
+                if unit_of(&next) != unit {
+                    break;
+                }
+                (bytes, end) = (bytes + next.len(object.size()), next.end());
+            }
+            *verdict = (policy.lock().carry(first.segment, unit, bytes), end);
+        }
+        verdict.0
     }
 
     fn copy(

@@ -145,6 +145,10 @@ impl Store {
         runs
     }
 
+    fn unit(&mut self, run: &Run) -> u64 {
+        self.policy.unit_at(run.chunk, run.blocks.start as u16)
+    }
+
     fn set_place(&mut self, run: &Run, place: Option<u32>) {
         let places = self.places.entry(run.chunk).or_default();
         places.resize(places.len().max(run.blocks.end), None);
@@ -191,7 +195,8 @@ impl Store {
         let now = self.bytes_read;
         let due = self.fills.partition_point(|(at, _)| now - at >= delay);
         for (_, fill) in self.fills.drain(..due).collect::<Vec<_>>() {
-            let stream = match self.policy.placement(fill.chunk) {
+            let unit = self.unit(&fill);
+            let stream = match self.policy.placement(unit) {
                 Some(Lane::Main) => Stream::Main,
                 Some(Lane::Probation) => Stream::Probation,
                 None => continue,
@@ -215,12 +220,13 @@ impl Store {
                 blocks: blocks.start..blocks.start + len,
             };
             blocks.start += len;
+            let unit = self.unit(&run);
             self.set_place(&run, Some(number));
             let segment = &mut self.segments[number as usize];
             segment.blocks += len;
             segment.runs.push(run);
             let carried = stream == Stream::Carried;
-            self.policy.stored(number, chunk, bytes(len), carried);
+            self.policy.stored(number, unit, bytes(len), carried);
             if len == room {
                 self.policy.sealed(number);
                 self.open[stream as usize] = None;
@@ -252,13 +258,14 @@ impl Store {
 
     fn evict(&mut self) {
         let victim = self.policy.victim().expect("a full cache has a victim");
-        let mut runs = std::mem::take(&mut self.segments[victim as usize]).runs;
-        runs.sort_by_key(|run| run.chunk);
-        for runs in runs.chunk_by(|a, b| a.chunk == b.chunk) {
-            let chunk = runs[0].chunk;
-            let len = runs.iter().map(|run| run.blocks.len()).sum();
-            let carry = self.policy.carry(victim, chunk, bytes(len));
-            for run in runs {
+        let runs = std::mem::take(&mut self.segments[victim as usize]).runs;
+        let mut runs: Vec<_> = runs.into_iter().map(|run| (self.unit(&run), run)).collect();
+        runs.sort_by_key(|(_, run)| (run.chunk, run.blocks.start));
+        for runs in runs.chunk_by(|a, b| a.0 == b.0) {
+            let (unit, chunk) = (runs[0].0, runs[0].1.chunk);
+            let len = runs.iter().map(|(_, run)| run.blocks.len()).sum();
+            let carry = self.policy.carry(victim, unit, bytes(len));
+            for (_, run) in runs {
                 self.set_place(run, None);
                 if carry {
                     let blocks = run.blocks.clone();

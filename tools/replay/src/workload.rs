@@ -277,7 +277,12 @@ impl Generator {
 
     fn read(&mut self, file: File) {
         let most = self.shape.read_ahead.div_ceil(BLOCK);
-        let (mut start, mut window) = (0, most.min(FIRST_READ_AHEAD / BLOCK));
+        // Read-ahead only ramps up from the start of a file.
+        let first = match file.start {
+            0 => FIRST_READ_AHEAD / BLOCK,
+            _ => file.blocks,
+        };
+        let (mut start, mut window) = (0, most.min(first));
         while start < file.blocks {
             let end = file.blocks.min(start + window);
             self.trace.push(Read {

@@ -89,6 +89,23 @@ fn requests_of_one_pass_are_one_visit() {
 }
 
 #[test]
+fn aligned_random_reads_are_judged_one_by_one_and_others_by_the_chunk() {
+    let chunk = chunk_id(2000, 0);
+    for (start, neighbour_is_wanted) in [(64, false), (65, true)] {
+        let mut policy = idle_cache::<Heap>();
+        let mut read = |first| {
+            let wanted = policy.miss(part(chunk, first, 4));
+            let unit = policy.unit_at(chunk, first);
+            assert_eq!(policy.placement(unit).is_some(), wanted);
+            wanted
+        };
+        assert!(!read(start));
+        assert!(read(start));
+        assert_eq!(read(start + 8), neighbour_is_wanted);
+    }
+}
+
+#[test]
 fn a_segment_is_renewed_by_reading_most_of_it_not_by_one_hot_chunk() {
     let mut policy = idle_cache::<Heap>();
     chunks_of(0).for_each(|chunk| policy.hit(whole(chunk), 0));
@@ -262,7 +279,10 @@ fn any_sequence_of_calls_keeps_track_of_the_sealed_segments() {
                 1 => policy.hit(access, segment),
                 2 => _ = policy.miss(access),
                 3 => policy.insist(chunk),
-                4 => _ = policy.placement(chunk),
+                4 => {
+                    let unit = policy.unit_at(chunk, access.first_block);
+                    policy.placement(unit);
+                }
                 5 => policy.stored(segment, chunk, access.bytes, rng.bool()),
                 6 => policy.released(segment, access.bytes),
                 7 => _ = policy.carry(segment, chunk, access.bytes),

@@ -190,6 +190,14 @@ fn beats_lru_on_zipf() {
 }
 
 #[test]
+fn beats_lru_on_zipf_within_a_file() {
+    let mut generator = SMALL_FILES.generator();
+    generator.add(Workload::ZipfPieces);
+    let larder = SMALL_FILES.replay(&generator.trace).hits[0];
+    assert!(larder > Pieces::new(&generator.trace).lru(CACHE / BLOCK)[0]);
+}
+
+#[test]
 fn stays_near_lru_when_recency_rules() {
     for (share_new, distance) in [(0.25, 20), (0.25, 100), (0.25, 300), (0.7, 60)] {
         let name = format!("{share_new} new, repeats after {distance} MiB");
