@@ -35,7 +35,7 @@ def random_readers_with_compaction(g):
     assert stats["hit_bytes"] > 0 and stats["stored_bytes"] > 0
     assert stats["checksum_failures"] == stats["io_errors"] == 0
     assert stats["memory_bytes"] <= stats["memory_limit"]
-    files.read()
+    assert files.local_share(g.cache) > 0.25
 
 
 @test(debug_only=True)
