@@ -177,6 +177,8 @@ impl ExtentMap {
     /// The first extent that has any of `blocks`, whole.
     pub(super) fn first_in(&self, blocks: &Range<u64>) -> Option<Extent> {
         let extent = match self {
+            // Every walk over a range ends with this, and need not search again.
+            _ if blocks.is_empty() => None,
             Self::Empty => None,
             Self::One(extent) => Some(extent),
             Self::Many(many) => {
