@@ -1,184 +1,270 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Measurements for `make bench`: the real store, with generated files on a simulated disk.
+//!
+//! Whatever is compared takes turns, so that a busy host slows both sides alike.
 
 use super::{
-    disk::Medium,
+    disk::{Medium, SimulatedDisk},
     rig::{settings, File, Rig},
     Random,
 };
 use crate::store::{
-    format::BLOCK,
+    disk::{Disk, DiskFile, Mode},
+    format::{FileName, Geometry, SummaryEntry, SummaryPage, BLOCK, CHUNK},
     limits::{Settings, MIB},
-    metrics::{Count, Timed},
-    Lane, Source,
+    log::Stream,
+    metrics::Timed,
 };
 use crate::sys::{
     errno::ENODATA,
     memory::gfp,
+    sort,
     thread::{breathe, now},
 };
-use kernel::prelude::*;
+use core::ops::Range;
+use kernel::{fmt::Display, prelude::*, sync::Arc};
 
 /// Small, so that a million of them fit in the guest's memory. The index does not care.
 const SMALL_FILE: u64 = 200;
-const SAMPLES: usize = 50_000;
+/// The operations in one turn, and the small files in one segment.
+const TURN: usize = 10_000;
+const TURNS: usize = 15;
+const STARTS: usize = 3;
 
-/// Any amount of one byte. The simulated disk keeps no long runs of zeros.
-struct Repeat(u8);
+const GIB: u64 = 1024 * MIB;
+const TB: u64 = 1_000_000_000_000;
+const LARGE_FILES: u64 = 64;
 
-impl Source for Repeat {
-    fn copy_to(&self, _offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
-        Ok(out.extend_with(len, self.0, gfp())?)
-    }
+fn roomy() -> Settings {
+    settings(1024 * GIB, GIB)
 }
 
-fn report(name: &str, suffix: usize, value: u64) {
-    if suffix == 0 {
-        pr_info!("larder-bench: {name} {value}\n");
-    } else {
-        pr_info!("larder-bench: {name}_{suffix} {value}\n");
-    }
+fn report(name: &str, case: impl Display, value: u64) {
+    pr_info!("larder-bench: {name}_{case} {value}\n");
 }
 
-fn thrifty_rig(settings: Settings) -> Result<Rig> {
+fn thrifty_rig() -> Result<Rig> {
     let medium = Medium::new(0)?;
     medium.state.lock().thrifty = true;
-    Rig::open(medium, settings)
+    Rig::open(medium, roomy())
 }
 
-fn mean_time(mut action: impl FnMut(usize) -> Result) -> Result<u64> {
+/// Measures each of two cases in turn, and returns their medians.
+fn compare<T>(
+    cases: &mut [T; 2],
+    turns: usize,
+    mut measure: impl FnMut(&mut T) -> Result<u64>,
+) -> Result<[u64; 2]> {
+    let mut figures = [KVec::new(), KVec::new()];
+    for _ in 0..turns {
+        for (case, figures) in cases.iter_mut().zip(&mut figures) {
+            figures.push(measure(case)?, gfp())?;
+        }
+    }
+    Ok(figures.map(|mut figures| {
+        sort::by_key(&mut figures, |&figure| figure);
+        figures[turns / 2]
+    }))
+}
+
+fn mean_time(mut action: impl FnMut() -> Result) -> Result<u64> {
     let started = now();
-    for sample in 0..SAMPLES {
-        action(sample)?;
-        breathe();
-    }
-    Ok((now() - started) / SAMPLES as u64)
+    (0..TURN).try_for_each(|_| action())?;
+    let time = now() - started;
+    breathe();
+    Ok(time / TURN as u64)
 }
 
-/// A miss, its fill, and its share of the writer's work.
-fn fetch(rig: &mut Rig, file: &File, bytes: core::ops::Range<u64>, source: &Repeat) -> Result {
-    rig.store
-        .admit(&rig.identity(file).name, bytes.clone(), false);
-    rig.fill(file, bytes, Lane::Main, source)?;
-    rig.work();
-    Ok(())
-}
-
-fn small_files(count: usize) -> Result {
-    let (roomy, file) = (settings(4096 * MIB, 1024 * MIB), |number| {
-        File::new(number, 0, SMALL_FILE)
-    });
-    let mut rig = thrifty_rig(roomy)?;
-    let mut fill = |number| fetch(&mut rig, &file(number), 0..SMALL_FILE, &Repeat(1));
-    (0..count - SAMPLES).try_for_each(|number| fill(number).inspect(|()| breathe()))?;
-    report(
-        "fill_ns",
-        count,
-        mean_time(|sample| fill(count - SAMPLES + sample))?,
-    );
-    rig.commit();
-    let usage = rig.store.usage();
-    if usage.objects != count as u64 {
-        return Err(ENOSPC);
-    }
-    report(
-        "bytes_per_small_file",
-        count % 1_000_000,
-        usage.memory_index_bytes / usage.objects,
-    );
-
-    let mut random = Random(6);
-    let lookup = |_| {
-        let file = file(random.below(count));
-        rig.find(&file)
-            .and_then(|object| object.cached_run(0..SMALL_FILE))
-            .map(drop)
-            .ok_or(ENOENT)
-    };
-    report("lookup_ns", count, mean_time(lookup)?);
-
-    let medium = rig.medium.clone();
-    drop(rig);
-    medium.state.lock().segment_bytes_read = 0;
+/// Starts a store, which must find `bytes` of data. Returns it with the time that it took.
+fn start(medium: &Arc<Medium>, bytes: u64) -> Result<(Rig, u64)> {
     let started = now();
-    let mut rig = Rig::open(medium, roomy)?;
-    report("start_ns", count, now() - started);
-    report(
-        "start_segment_bytes",
-        count,
-        rig.medium.state.lock().segment_bytes_read as u64,
-    );
-    report(
-        "start_data_bytes",
-        count % 1_000_000,
-        rig.medium.state.lock().data_bytes_read as u64,
-    );
-    if rig.store.usage().cached_bytes != usage.cached_bytes {
-        return Err(ENODATA);
-    }
-
-    // The objects file may take an eighth of the size, so the free-space limits stand in for it.
-    rig.medium.state.lock().space_to_free = usage.disk_bytes / 4;
-    rig.commit();
-    let (metrics, evicted) = (
-        &rig.store.metrics,
-        usage.objects - rig.store.usage().objects,
-    );
-    if metrics.get(Count::EvictedBytes) != evicted * SMALL_FILE {
-        return Err(ENODATA);
-    }
-    report(
-        "evict_ns",
-        count,
-        metrics
-            .latency(Timed::Evict)
-            .total
-            .checked_div(evicted)
-            .ok_or(ENODATA)?,
-    );
-    Ok(())
+    let rig = Rig::open(medium.clone(), roomy())?;
+    let time = now() - started;
+    (rig.store.usage().cached_bytes == bytes)
+        .then_some((rig, time))
+        .ok_or(ENODATA)
 }
 
-/// The index's memory for each TB, from its growth while `readers` read large files in `piece`s.
-fn bytes_per_tb(readers: u64, piece: u64) -> Result<u64> {
-    const STAGE: u64 = 1024 * MIB;
-    let mut rig = thrifty_rig(settings(1 << 40, 1024 * MIB))?;
-    let mut memory = [0; 3];
-    for (stage, memory) in (0..).zip(&mut memory) {
-        for index in stage * STAGE / piece..(stage + 1) * STAGE / piece {
-            let (file, offset) = (
-                File::new((index % readers) as usize, 0, 1 << 36),
-                index / readers * piece,
-            );
-            fetch(&mut rig, &file, offset..offset + piece, &Repeat(0))?;
+/// A cache of small files, which come and go in the order of their numbers.
+struct Crowd {
+    rig: Rig,
+    numbers: Range<usize>,
+    random: Random,
+}
+
+impl Crowd {
+    fn new(count: usize) -> Result<Self> {
+        let mut crowd = Self {
+            rig: thrifty_rig()?,
+            numbers: 0..0,
+            random: Random(6),
+        };
+        while crowd.numbers.len() < count {
+            crowd.fill()?;
+        }
+        Ok(crowd)
+    }
+
+    /// Adds a segment of files. Each costs its miss, its fill and its share of the writer's work.
+    fn fill(&mut self) -> Result<u64> {
+        let source = KVVec::from_elem(1, SMALL_FILE as usize, gfp())?;
+        let (rig, started) = (&mut self.rig, now());
+        for number in self.numbers.end..self.numbers.end + TURN {
+            let file = File::new(number, 0, SMALL_FILE);
+            let name = rig.identity(&file).name;
+            rig.store.admit(&name, 0..SMALL_FILE, false);
+            let lane = rig.store.placement(&name, 0).ok_or(ENOSPC)?;
+            rig.fill(&file, 0..SMALL_FILE, lane, &source)?;
+            rig.work();
             breathe();
         }
+        rig.store.seal(&mut rig.store.log.lock(), Stream::Main);
         rig.commit();
-        *memory = rig.store.usage().memory_index_bytes;
+        self.numbers.end += TURN;
+        Ok((now() - started) / TURN as u64)
     }
-    Ok((memory[2] - memory[0]) * 1_000_000_000_000 / (2 * STAGE))
+
+    fn look_up(&mut self) -> Result<u64> {
+        mean_time(|| {
+            let number = self.numbers.start + self.random.below(self.numbers.len());
+            find_hit(&self.rig, &File::new(number, 0, SMALL_FILE), 0..SMALL_FILE)
+        })
+    }
+
+    /// Has the oldest segment culled.
+    fn evict(&mut self) -> Result<u64> {
+        let spent = |rig: &Rig| rig.store.metrics.latency(Timed::Evict).total;
+        let before = spent(&self.rig);
+        self.rig.medium.state.lock().space_to_free = Geometry::MAX.size().into();
+        self.rig.commit();
+        self.numbers.start += TURN;
+        if self.rig.store.usage().objects != self.numbers.len() as u64 {
+            return Err(ENODATA);
+        }
+        Ok((spent(&self.rig) - before) / TURN as u64)
+    }
 }
 
-/// The time to find a hit in a file of so many extents.
-fn hit_time(extents: usize) -> Result<u64> {
-    let (mut rig, file) = (
-        thrifty_rig(settings(1 << 40, 1024 * MIB))?,
-        File::new(0, 0, 1 << 36),
-    );
-    let block = |index: usize| {
-        2 * index as u64 * u64::from(BLOCK)..(2 * index as u64 + 1) * u64::from(BLOCK)
+fn find_hit(rig: &Rig, file: &File, bytes: Range<u64>) -> Result {
+    let run = rig.find(file).and_then(|object| object.cached_run(bytes));
+    run.map(drop).ok_or(ENOENT)
+}
+
+fn measure_small_files(counts: [usize; 2]) -> Result {
+    let report_both = |name, figures: [u64; 2]| {
+        (counts.iter().zip(figures)).for_each(|(count, figure)| report(name, count, figure))
     };
-    (0..extents).try_for_each(|index| {
-        fetch(&mut rig, &file, block(index), &Repeat(0)).inspect(|()| breathe())
+    let mut crowds = [Crowd::new(counts[0])?, Crowd::new(counts[1])?];
+    let memory = |crowd: &mut Crowd| {
+        Ok(crowd.rig.store.usage().memory_index_bytes / crowd.numbers.len() as u64)
+    };
+    report_both("bytes_per_file", compare(&mut crowds, 1, memory)?);
+    report_both("lookup_ns", compare(&mut crowds, TURNS, Crowd::look_up)?);
+    // Each undoes the other, so that the number of files stays.
+    let fill = |crowd: &mut Crowd| crowd.evict().and_then(|_| crowd.fill());
+    report_both("fill_ns", compare(&mut crowds, TURNS, fill)?);
+    let evict = |crowd: &mut Crowd| crowd.fill().and_then(|_| crowd.evict());
+    report_both("evict_ns", compare(&mut crowds, TURNS, evict)?);
+
+    let mut disks = crowds.map(|crowd| (crowd.rig.medium.clone(), crowd.numbers.len() as u64));
+    let start = |(medium, files): &mut (Arc<Medium>, u64)| {
+        Ok(start(medium, *files * SMALL_FILE)?.1 / *files)
+    };
+    report_both("start_ns", compare(&mut disks, STARTS, start)?);
+    let data_read = disks.map(|(medium, _)| medium.state.lock().data_bytes_read as u64);
+    report_both("start_data_bytes", data_read);
+    Ok(())
+}
+
+/// The disk of a cache that was filled with `count` pieces of large files, each `len` long and at
+/// the file and offset that `place` gives. Only the summaries are written: hashing the data of a
+/// large cache would take hours, and the index is built from them just as it is from fills.
+fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<Arc<Medium>> {
+    let (mut rig, mut objects) = (thrifty_rig()?, KVec::new());
+    for file in (0..LARGE_FILES).map(large_file) {
+        let object = rig.store.ensure(rig.identity(&file), file.version())?;
+        objects.push(object, gfp())?;
+    }
+    rig.commit();
+
+    let geometry = Geometry::MAX;
+    let entry = |index, position| {
+        let (file, offset) = place(index);
+        let object = &objects[file as usize];
+        SummaryEntry {
+            object: object.label.id,
+            slot: object.place,
+            chunk: (offset / u64::from(CHUNK)) as u32,
+            first_block: (offset % u64::from(CHUNK) / u64::from(BLOCK)) as u16,
+            blocks: (len / BLOCK) as u16,
+            position,
+        }
+    };
+    // The rest is for the checksums and the summary.
+    let per_segment = geometry.size() / 100 * 99 / len;
+    let mut bytes = KVVec::from_elem(0, BLOCK as usize, gfp())?;
+    for (number, first) in (0..).zip((0..count).step_by(per_segment as usize)) {
+        let mut entries = KVVec::new();
+        for (nth, index) in (0..per_segment).zip(first..count) {
+            entries.push(entry(index, geometry.data_start() + nth * len), gfp())?;
+        }
+        let file =
+            SimulatedDisk(rig.medium.clone()).open(FileName::Segment(number), Mode::Write)?;
+        file.allocate(geometry.size().into())?;
+        let (secret, sequence) = (rig.store.secret, rig.store.new_id());
+        for (page, entries) in (0..).zip(entries.chunks(SummaryPage::CAPACITY)) {
+            SummaryPage::encode(&mut bytes, secret, geometry, page, sequence, entries)
+                .ok_or(EINVAL)?;
+            let position = geometry.summary_position(page).ok_or(EINVAL)?;
+            file.write(position.into(), &[&bytes])?;
+        }
+        breathe();
+    }
+    Ok(rig.medium.clone())
+}
+
+fn large_file(number: u64) -> File {
+    File::new(number as usize, 0, 64 * GIB)
+}
+
+/// Reports what a TB would cost, from a cache of `bytes`.
+fn measure_large_files(
+    case: &str,
+    bytes: u64,
+    piece: u32,
+    place: impl Fn(u64) -> (u64, u64),
+) -> Result {
+    let medium = disk_with(bytes / u64::from(piece), piece, place)?;
+    let (rig, time) = start(&medium, bytes)?;
+    let per_tb = |amount: u64| amount * (TB / MIB) / (bytes / MIB);
+    let memory = rig.store.usage().memory_index_bytes;
+    report("bytes_per_tb", case, per_tb(memory));
+    report("start_ms_per_tb", case, per_tb(time) / 1_000_000);
+    let read = medium.state.lock().segment_bytes_read;
+    report("start_bytes_per_tb", case, per_tb(read as u64));
+    Ok(())
+}
+
+/// The `index`th of every other block, so that no two join.
+fn lone_block(index: u64) -> Range<u64> {
+    2 * index * u64::from(BLOCK)..(2 * index + 1) * u64::from(BLOCK)
+}
+
+fn measure_hits(few: u64, many: u64) -> Result {
+    let place = |index: u64| match index.checked_sub(few) {
+        None => (0, lone_block(index).start),
+        Some(index) => (1, lone_block(index).start),
+    };
+    let medium = disk_with(few + many, BLOCK, place)?;
+    let (rig, _) = start(&medium, (few + many) * u64::from(BLOCK))?;
+    let (mut files, mut random) = ([(large_file(0), few), (large_file(1), many)], Random(7));
+    let times = compare(&mut files, TURNS, |(file, extents)| {
+        mean_time(|| find_hit(&rig, file, lone_block(random.next() % *extents)))
     })?;
-    let (object, mut random) = (rig.find(&file).ok_or(ENOENT)?, Random(7));
-    mean_time(|_| {
-        object
-            .cached_run(block(random.below(extents)))
-            .map(drop)
-            .ok_or(ENOENT)
-    })
+    report("hit_ns", few, times[0]);
+    report("hit_ns", many, times[1]);
+    Ok(())
 }
 
 #[kunit_tests(bench_scale)]
@@ -187,21 +273,30 @@ mod tests {
 
     #[test]
     fn many_small_files() -> Result {
-        small_files(100_000)?;
-        small_files(1_000_000)
+        measure_small_files([100_000, 1_000_000])
     }
 
     #[test]
     fn large_files() -> Result {
-        report("bytes_per_tb", 0, bytes_per_tb(1, 128 << 10)?);
-        report("bytes_per_tb_interleaved", 0, bytes_per_tb(16, 128 << 10)?);
-        Ok(())
+        const BYTES: u64 = 64 * GIB;
+        // The default read-ahead of NFS.
+        const PIECE: u32 = 128 << 10;
+        for (case, readers) in [("1_reader", 1), ("16_readers", 16), ("64_readers", 64)] {
+            let at_once = BYTES / LARGE_FILES / u64::from(PIECE) * readers;
+            measure_large_files(case, BYTES, PIECE, |index| {
+                let file = index / at_once * readers + index % readers;
+                (file, index % at_once / readers * u64::from(PIECE))
+            })?;
+        }
+        // An odd stride meets every piece once, and none after its neighbour.
+        const SMALL_PIECE: u32 = 16 << 10;
+        measure_large_files("scattered", 4 * GIB, SMALL_PIECE, |index| {
+            (0, index * 162_013 * u64::from(SMALL_PIECE) % (4 * GIB))
+        })
     }
 
     #[test]
     fn many_extents() -> Result {
-        report("hit_ns_small", 0, hit_time(16)?);
-        report("hit_ns", 200_000, hit_time(200_000)?);
-        Ok(())
+        measure_hits(16, 200_000)
     }
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..model import CACHEFILES, DISKS, LARDER, LINKS, NONE, UNBACKED, Job
 from . import chart, machine, results, tables, targets
-from .plans import COUNTED, PLANS, WORKLOADS
+from .plans import IN_KERNEL, PLANS, WORKLOADS
 from .results import Result
 
 BACKENDS = {"none": NONE, "fsc": UNBACKED, "cachefiles": CACHEFILES, "larder": LARDER}
@@ -47,7 +47,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def choose_jobs(arguments: argparse.Namespace) -> list[Job]:
     if arguments.workloads and not arguments.plan:
-        jobs = [Job(name) for name in arguments.workloads]
+        # scale takes its own medians.
+        jobs = [Job(name, repeat=1) if name == "scale" else Job(name) for name in arguments.workloads]
     else:
         plan = PLANS[arguments.plan or "default"]
         jobs = [job for job in plan if job.workload in (arguments.workloads or WORKLOADS)]
@@ -56,8 +57,8 @@ def choose_jobs(arguments: argparse.Namespace) -> list[Job]:
     jobs = [replace(job, **changes) for job in jobs]
     if not jobs:
         sys.exit(f"the plan '{arguments.plan}' has none of those workloads")
-    if any(job.workload in COUNTED and not job.plain for job in jobs):
-        sys.exit(f"{' and '.join(COUNTED)} take no --disk or --link")
+    if any(job.workload in IN_KERNEL and not job.plain for job in jobs):
+        sys.exit(f"{' and '.join(IN_KERNEL)} take no --disk or --link")
     return list(dict.fromkeys(jobs))
 
 
@@ -74,9 +75,9 @@ def write_reports(directory: Path, done: list[Result]) -> str:
 def measure(arguments: argparse.Namespace, done: list[Result]) -> None:
     jobs = choose_jobs(arguments)
     backends = [BACKENDS[name] for name in arguments.backend or BACKENDS]
-    for counted in (False, True):
-        if some := [job for job in jobs if (job.workload in COUNTED) == counted]:
-            for result in machine.run_jobs(some, backends, counted, arguments.profile):
+    for workloads in (WORKLOADS.keys() - IN_KERNEL, *({name} for name in IN_KERNEL)):
+        if some := [job for job in jobs if job.workload in workloads]:
+            for result in machine.run_jobs(some, backends, arguments.profile):
                 done.append(result)
                 # An interrupted run keeps what it has.
                 write_reports(arguments.output, done)

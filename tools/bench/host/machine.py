@@ -9,17 +9,19 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..model import DISKS, MARK, Job
+from .plans import IN_KERNEL
 from .results import Result
 
 VM = Path(__file__).resolve().parents[2] / "testing/vm"
 DISK_SIZE = "4G"
 
 
-def vm_options(counted: bool) -> list[str]:
-    if counted:
+def vm_options(workload: str) -> list[str]:
+    if workload in IN_KERNEL:
         # With one CPU, the time of an operation holds no instructions of another CPU.
         kunit = "kunit.autorun=0 kunit.timeout=3600"
-        return ["--kunit", "--icount", "--cpus", "1", "--append", kunit]
+        counted = ["--icount"] if workload == "overhead" else []
+        return ["--kunit", *counted, "--cpus", "1", "--append", kunit]
     options = ["--source-tree", "--disk-size", DISK_SIZE]
     for disk in DISKS.values():
         if disk.iops:
@@ -27,15 +29,13 @@ def vm_options(counted: bool) -> list[str]:
     return options
 
 
-def run_jobs(
-    jobs: list[Job], backends: list[str], counted: bool, profile: bool
-) -> Iterator[Result]:
+def run_jobs(jobs: list[Job], backends: list[str], profile: bool) -> Iterator[Result]:
     """One result for each job, as it ends, even if the guest dies."""
     request = {"jobs": [asdict(job) for job in jobs], "backends": backends, "profile": profile}
     script = 'PYTHONPATH=$PYTHONPATH:/src/tools exec python3 -m bench.guest "$1"'
     guest, done = {}, 0
     with tempfile.TemporaryDirectory() as share:
-        command = [str(VM), *vm_options(counted), "--timeout", "0", "--share", share]
+        command = [str(VM), *vm_options(jobs[0].workload), "--timeout", "0", "--share", share]
         command += ["-c", script, "--", json.dumps(request)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as vm:
             assert vm.stdout

@@ -19,8 +19,8 @@ WORKLOADS = {
     "overhead": "the share of counters and tracepoints in each of 2,000 operations",
     "scale": "memory and time for up to 1,000,000 generated objects",
 }
-# These need the module's KUnit build and a guest that counts instructions.
-COUNTED = ("overhead", "scale")
+# These need the module's KUnit build, and each has a guest of its own.
+IN_KERNEL = ("overhead", "scale")
 
 QUICK = [
     Job("tree", 0.05, 1),
@@ -65,7 +65,7 @@ FULL = [
     ),
     *(Job(workload, 1, 5, disk) for disk in DISKS for workload in ("tree", "scattered")),
     *(Job(workload) for workload in ("saturated", "commit", "bursts", "fetch")),
-    *(Job(workload, repeat=1) for workload in COUNTED),
+    *(Job(workload, repeat=1) for workload in IN_KERNEL),
 ]
 
 PLANS = {"quick": QUICK, "default": DEFAULT, "full": FULL}

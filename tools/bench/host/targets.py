@@ -2,6 +2,7 @@
 """What Larder aims for, and whether a result meets it."""
 
 import contextlib
+import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -121,17 +122,19 @@ def overhead(result: Result) -> Iterator[Target]:
 
 def scale(result: Result) -> Iterator[Target]:
     def figure(top: str, bottom: str = "", unit: int = 1) -> Callable[[], float]:
-        figures = result.samples[0]
-        return lambda: float(figures[top] / (figures[bottom] if bottom else unit))
+        return lambda: statistics.median(
+            float(sample[top] / (sample[bottom] if bottom else unit)) for sample in result.samples
+        )
 
-    yield Target("bytes of memory per small file", figure("bytes_per_small_file"), AT_MOST, 256)
-    yield Target("MiB of memory per TB", figure("bytes_per_tb", unit=MiB), AT_MOST, 256)
-    # Start-up may be linear: ten times the objects, with the same margin as the rest.
-    for operation, limit in (("lookup", 1.5), ("fill", 1.5), ("evict", 1.5), ("start", 15)):
+    yield Target("bytes of memory per small file", figure("bytes_per_file_1000000"), AT_MOST, 256)
+    for case in ("1_reader", "16_readers", "64_readers"):
+        memory = figure(f"bytes_per_tb_{case}", unit=MiB)
+        yield Target(f"MiB of memory per TB, {case.replace('_', ' ')}", memory, AT_MOST, 256)
+    for operation in ("lookup", "fill", "evict", "start"):
         growth = figure(f"{operation}_ns_1000000", f"{operation}_ns_100000")
-        yield Target(f"{operation}: 1,000,000 objects over 100,000", growth, AT_MOST, limit)
-    yield Target("start: bytes of data read", figure("start_data_bytes"), AT_MOST, 0)
-    yield Target("hit: 200,000 extents over few", figure("hit_ns_200000", "hit_ns_small"), "<=", 2)
+        yield Target(f"{operation}, per file: 1,000,000 over 100,000", growth, AT_MOST, 1.5)
+    yield Target("start: bytes of data read", figure("start_data_bytes_1000000"), AT_MOST, 0)
+    yield Target("hit: 200,000 extents over 16", figure("hit_ns_200000", "hit_ns_16"), AT_MOST, 2)
 
 
 TARGETS = {
