@@ -48,7 +48,8 @@ def parse_arguments() -> argparse.Namespace:
 def choose_jobs(arguments: argparse.Namespace) -> list[Job]:
     if arguments.workloads and not arguments.plan:
         # scale takes its own medians.
-        jobs = [Job(name, repeat=1) if name == "scale" else Job(name) for name in arguments.workloads]
+        rounds = {"scale": 1}
+        jobs = [Job(name, repeat=rounds.get(name, Job.repeat)) for name in arguments.workloads]
     else:
         plan = PLANS[arguments.plan or "default"]
         jobs = [job for job in plan if job.workload in (arguments.workloads or WORKLOADS)]
