@@ -46,8 +46,10 @@ def shuffled(trial: Trial) -> None:
     some = data.select(EXPORT, random.Random(0).sample(files.names, len(files.names) // 20 + 1))
     with trial.mounted():
         cold_then_warm(trial, files, readers.tar(top))
-        trial.chill()
-        trial.measure("shuffled", Source.DISK, some, readers.cat(some))
+        # These are short beside the fill, so each round can afford a median of its own.
+        for _ in range(3):
+            trial.chill()
+            trial.measure("shuffled", Source.DISK, some, readers.cat(some))
         trial.verify(some)
 
 
