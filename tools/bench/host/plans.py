@@ -46,7 +46,7 @@ DEFAULT = [
     Job("cat200", repeat=1, disk="hdd"),
     Job("cat200", repeat=1, disk="ssd"),
     Job("tar", 0.05, 1, disk="ssd"),
-    # The whole tree: on a part of it, cachefiles finds its inodes close together.
+    # The whole tree, as on a twentieth of it cachefiles needs far fewer reads per file.
     Job("tar", 1, 1, disk="hdd"),
     Job("cat100", 0.25, 1, link="wan"),
     Job("tar", 0.01, 1, link="wan"),
