@@ -52,7 +52,9 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mut state = self.file.state.lock();
         state.generation.close_read(self.epoch);
-        state.fetches.close(self.read);
+        if state.fetches.close(self.read) {
+            self.file.cache.parking.release(self.read);
+        }
     }
 }
 
@@ -168,7 +170,10 @@ impl CachedFile {
 
     /// Gives the folios of a fill back, now or when the read that fetched them ends.
     pub(super) fn release(&self, write: WriteRequest) {
-        self.state.lock().fetches.exchange(write);
+        let state = self.state.lock();
+        if let Some(read) = state.fetches.source(&write) {
+            self.cache.parking.hold(read, write);
+        }
     }
 
     /// The generation that a fill arriving now is of, and the size of the file.

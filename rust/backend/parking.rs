@@ -3,11 +3,15 @@
 //! Fills that wait for room in staging. Reclaim and unmount can wait for their folios, so none
 //! waits long.
 
-use super::fill::Fill;
+use super::{
+    fetches::{Held, HOLD},
+    fill::Fill,
+};
 use crate::{
     store::{gauge::Gauge, signal::Signal, Refusal},
     sys::{
         memory::gfp,
+        netfs::WriteRequest,
         thread::{breathe, now, SECOND},
     },
 };
@@ -35,6 +39,8 @@ pub(crate) struct Parking {
     arrivals: Mutex<Option<KVVec<Fill>>>,
     #[pin]
     arrived: Signal,
+    #[pin]
+    held: Mutex<Held>,
     bytes: Gauge,
     /// When the fill at the front arrived, or 0.
     front_since: Atomic<u64>,
@@ -45,6 +51,7 @@ impl Parking {
         pin_init!(Self {
             arrivals <- new_mutex!(Some(KVVec::new())),
             arrived <- Signal::new(),
+            held <- new_mutex!(Held::new()),
             bytes: Gauge::new(),
             front_since: Atomic::new(0),
         })
@@ -73,6 +80,17 @@ impl Parking {
         self.arrived.raise();
     }
 
+    /// Keeps a finished fill until `read` is released, or for about `HOLD`.
+    pub(super) fn hold(&self, read: u32, write: WriteRequest) {
+        if self.held.lock().keep(read, write, now()) {
+            self.arrived.raise();
+        }
+    }
+
+    pub(super) fn release(&self, read: u32) {
+        self.held.lock().release(read);
+    }
+
     /// Makes `run` return. No fills may be left.
     pub(crate) fn close(&self) {
         *self.arrivals.lock() = None;
@@ -90,7 +108,8 @@ impl Parking {
                 self.feed(fill, progress);
             }
             self.front_since.store(0, Relaxed);
-            _ = self.arrived.wait(seen, None);
+            let holding = self.held.lock().expire(now());
+            _ = self.arrived.wait(seen, holding.then_some(HOLD));
         }
     }
 
@@ -99,6 +118,7 @@ impl Parking {
         self.front_since.store(fill.timer.started, Relaxed);
         let result = loop {
             let (seen, time) = (progress.count(), now());
+            self.held.lock().expire(time);
             match fill.advance(time) {
                 Err(Refusal::Busy) if time < fill.timer.started + DEADLINE => {
                     _ = progress.wait(seen, Some(POLL))
