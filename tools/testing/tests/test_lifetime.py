@@ -1,16 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
 """The module, mounts, cookies and the machine come and go while files are being read."""
 
+import os
 import re
 import shutil
 import time
 from pathlib import Path
 
-from harness import KiB, MiB, test, wait_for
+from harness import KiB, MiB, run, test, wait_for
 from harness.monitoring import fscache_stats
 from harness.system import slowdown
 from harness.tracing import TRACING
 from tests import hardship
+from tests.access import opened
 from tests.control import configure
 from tests.workload import Background, FileSet
 
@@ -68,6 +70,32 @@ def mount_and_unmount_under_io(g):
             share.mount()
     files.read()
     assert files.read() == 0
+
+
+@test(each=["from_the_server", "from_the_cache"])
+def read_ahead_outlives_the_mount(g, source):
+    """The request holds the mount, and lets go of it, and so of the cookie, before it ends."""
+    g.disk.use_mapper()
+    g.cache.load(size="64M")
+    share = g.share("nfs3")
+    size = len(share.put("file", 100 * KiB))
+    if source == "from_the_cache":
+        g.fill(share, "file")
+        g.cache.reload(size="64M")
+    before = share.server.sent_bytes()
+    with opened(share.path / "file") as fd:
+        g.disk.hang()
+        run("tc qdisc add dev lo root netem loss 100%")
+        os.posix_fadvise(fd, 0, size, os.POSIX_FADV_WILLNEED)
+    share.unmount()
+    assert fscache_stats()["Objs.rr"] > 0
+    run("tc qdisc del dev lo root")
+    g.disk.heal()
+    wait_for(lambda: fscache_stats()["Cookies.v"] == 0, "fscache to let go of the volume")
+    assert not g.log.faults()
+    share.mount()
+    assert share.verify("file") == 0
+    assert share.server.sent_bytes() - before == (size if source == "from_the_server" else 0)
 
 
 @test()
