@@ -15,7 +15,7 @@ from harness.system import DEBUG_SLOWDOWN
 
 from .report import TESTING, Report
 
-CASES_PER_BOOT = 12
+CASES_PER_BOOT = 20
 # Beyond a case's own limit, for cleaning up, and for a guest too stuck to report.
 GRACE_SECONDS = 90
 # Until the first case begins; vm may be waiting for a build by another process.
@@ -60,6 +60,8 @@ class Boot:
         self._command = [
             *(str(TESTING / "vm"), "--kernel", kernel, "--console", "--timeout", "0"),
             *("--extra-disk", "16G", "--share", str(scratch / "share")),
+            # Booting and scanning for leaks take longer with more memory.
+            *(("--memory", "1G") if kernel == "debug" else ()),
             *shlex.split(cases[0].vm),
             *("-c", 'exec python3 -m harness.execute "$@"', *self._limits),
         ]
