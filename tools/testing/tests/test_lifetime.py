@@ -25,7 +25,7 @@ def wait_for_hits(g):
     wait_for(lambda: g.cache.since(before)["hit_bytes"] > 0, "a hit")
 
 
-@test(each=["nfs4.2", "smb", "9p"])
+@test(each=["nfs4.2", "smb", "9p"], debug=["nfs4.2"])
 def load_and_unload_under_io(g, protocol):
     g.cache.load(size="64M")
     share = g.share(protocol)

@@ -38,7 +38,7 @@ def random_readers_with_compaction(g):
     assert files.local_share(g.cache) > 0.25
 
 
-@test(debug_only=True)
+@test(debug=True, debug_only=True)
 def failed_allocations_while_running(g):
     g.cache.load(size="64M")
     share = g.share("nfs3")
@@ -60,7 +60,7 @@ def failed_allocations_while_running(g):
     assert g.cache.stats()["dropped_memory_bytes"] > 0
 
 
-@test(debug_only=True)
+@test(debug=True, debug_only=True)
 def failed_allocations_while_starting(g):
     """The first allocation of a start fails, then the second, and so on until none is left."""
     g.cache.load(size="64M")

@@ -153,7 +153,7 @@ def readers_and_edits_on_the_server(g, protocol):
     race(g, share, share.server.dir, (*edits.IN_PLACE, edits.replace))
 
 
-@test(each=["nfs3", "nfs4.2", "smb", "9p"])
+@test(each=["nfs3", "nfs4.2", "smb", "9p"], debug=["nfs3"])
 def readers_and_edits_through_the_client(g, protocol):
     if protocol == "smb":
         # With oplocks, a writer takes the cache away from the readers, and if the client misses
@@ -213,7 +213,7 @@ def change_overtakes_a_fill(g, protocol):
     check_only_new_version_is_kept(g, share, *places)
 
 
-@test()
+@test(debug=True)
 def change_overtakes_the_disk(g):
     """One file's old data waits to be written and committed, and another's to be read."""
     g.disk.use_mapper()

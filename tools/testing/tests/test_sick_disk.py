@@ -44,7 +44,7 @@ def assert_recovers(g, *sets):
         assert files.read() == 0, files.name
 
 
-@test(each=SICKNESSES)
+@test(each=SICKNESSES, debug=["io_errors"])
 def readers_carry_on(g, case):
     sickness, counter = case
     hardship.mount_breakable(g)
