@@ -90,7 +90,9 @@ def recipe_follows_a_miss_to_its_reply(g, protocol):
     assert followed == served != {}
 
     rows = {name: int(count) for name, count in re.findall(r"^(\w+ \w+) +(\d+) ", table, re.M)}
-    assert rows[f"nfsv{protocol[3]} READ"] == len(served)
+    # Debian's kernel is built to read with READ_PLUS.
+    reads = f"nfsv{protocol[3]} READ"
+    assert rows.get(reads, 0) + rows.get(f"{reads}_PLUS", 0) == len(served)
     assert rows["larder read"] == audit.stats["hit_requests"] > 0
     assert [instance.name for instance in (TRACING / "instances").iterdir()] == ["server"]
 
