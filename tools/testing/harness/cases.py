@@ -25,6 +25,7 @@ class Case:
     alone: bool
     debug: bool
     debug_only: bool
+    stock: bool
 
 
 _cases: dict[str, Case] = {}
@@ -38,6 +39,7 @@ def test(
     alone: bool = False,
     debug: bool | Iterable[str] = False,
     debug_only: bool = False,
+    stock: bool = True,
 ) -> Callable[[Function], Function]:
     """Declare a test, which is called with a Guest and named FILE.FUNCTION.
 
@@ -48,6 +50,7 @@ def test(
     alone: give it a guest of its own, because it reboots or changes global settings.
     debug: run it on the debug kernel too; or the labels of the cases to run there.
     debug_only: it needs the debug kernel, where it runs if it is named or has debug too.
+    stock: false if it needs something that Debian's kernel lacks.
     """
     variants: dict[str, tuple[object, ...]] = {"": ()}
     if each is not None:
@@ -64,7 +67,7 @@ def test(
             if name in _cases:
                 raise ValueError(f"two tests are named {name}")
             _cases[name] = Case(
-                name, function, arguments, timeout, vm, alone, label in on_debug, debug_only
+                name, function, arguments, timeout, vm, alone, label in on_debug, debug_only, stock
             )
         return function
 

@@ -38,6 +38,8 @@ def parse_arguments() -> argparse.Namespace:
 def choose_cases(selection: Selection, kernel: str) -> list[Case]:
     """On the debug kernel only marked cases run, unless others are asked for by name."""
     cases = [case for case in all_cases() if selection.wants(case.name)]
+    if kernel == "stock":
+        cases = [case for case in cases if case.stock]
     if kernel != "debug":
         return [case for case in cases if not case.debug_only]
     return [case for case in cases if case.debug or selection.patterns]

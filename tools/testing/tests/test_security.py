@@ -83,7 +83,7 @@ def keys_become_neither_paths_nor_log_text(g):
     assert all(r"MARK\x20\x1b[2J\x5c%s%n" in line for line in volumes)
 
 
-@test(vm="--append lsm=smack", alone=True)
+@test(vm="--append lsm=smack", alone=True, stock=False)
 def secctx_sets_the_label(g):
     mount("smackfs", "smackfs", SMACK)
     g.disk.mount()
