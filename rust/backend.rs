@@ -2,7 +2,7 @@
 
 //! Turns fscache's cookies and netfs's requests into calls on the store.
 //!
-//! A file's state is locked before any of the store's locks.
+//! A file's state is locked before the held fills, and before any of the store's locks.
 
 mod fetches;
 mod file;
