@@ -143,6 +143,8 @@ def race(g, share, directory, kinds):
     g.cache.reload()
     for file in files:
         file.read()
+    share.remount()
+    check_only_new_version_is_kept(g, share, *(file.name for file in files))
 
 
 @test(each=["nfs3", "nfs4.2"])
