@@ -11,6 +11,7 @@ mod generation;
 mod parking;
 mod read;
 mod stamp;
+mod streak;
 pub(crate) mod target;
 mod warming;
 
@@ -20,7 +21,7 @@ use crate::{
         folios::Folios,
         fscache::{self, Cookie},
         memory::gfp,
-        netfs::{self, Decision, ReadRequest, WriteRequest},
+        netfs::{self, Decision, ReadAhead, ReadRequest, WriteRequest},
         power::Sleeper,
     },
 };
@@ -120,6 +121,10 @@ pub(crate) struct Operation(Arc<CachedFile>);
 
 impl netfs::Operation for Operation {
     type Cursor = read::Cursor;
+
+    fn widen(&self, window: &ReadAhead) -> Option<u64> {
+        self.0.widen(window)
+    }
 
     fn prepare_read(&self, cursor: &mut read::Cursor, request: &ReadRequest<'_>) -> Decision {
         cursor.prepare(&self.0, request)

@@ -28,6 +28,7 @@ pub(crate) mod metrics;
 mod object;
 mod policy;
 mod reader;
+mod run;
 mod segment;
 pub(crate) mod signal;
 #[cfg(larder_kunit)]
@@ -56,11 +57,11 @@ use format::{Geometry, Secret};
 use gauge::Gauge;
 use health::Health;
 use kernel::{
-    new_mutex,
+    new_condvar, new_mutex,
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Full, Relaxed},
-        Arc, Mutex,
+        Arc, CondVar, Mutex,
     },
 };
 use limits::{Budget, Settings};
@@ -148,6 +149,8 @@ pub(crate) struct Store<D: Disk> {
     #[pin]
     windows: Mutex<Windows>,
     #[pin]
+    window_loaded: CondVar,
+    #[pin]
     checksums: Mutex<ChecksumCache>,
 
     /// Raised when the writer has something to do.
@@ -190,6 +193,7 @@ impl<D: Disk> Store<D> {
             segments <- new_mutex!(SegmentTable::new()),
             policy <- new_mutex!(Policy::new()),
             windows <- new_mutex!(Windows::new()),
+            window_loaded <- new_condvar!(),
             checksums <- new_mutex!(ChecksumCache::new()),
             work <- Signal::new(),
             progress <- Signal::new(),

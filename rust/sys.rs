@@ -15,6 +15,7 @@ pub(crate) mod folios;
 pub(crate) mod fscache;
 pub(crate) mod hash;
 pub(crate) mod inode;
+mod leftovers;
 pub(crate) mod memory;
 pub(crate) mod netfile;
 pub(crate) mod netfs;

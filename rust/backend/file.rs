@@ -6,6 +6,7 @@ use super::{
     fetches::Fetches,
     generation::{Epoch, Generation},
     stamp::Stamp,
+    streak::{Streak, NARROWEST},
     Cache,
 };
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
     sys::{
         fscache::Cookie,
         memory::gfp,
-        netfs::{Request, WriteRequest},
+        netfs::{ReadAhead, Request, WriteRequest},
         trace::{self, Span},
     },
 };
@@ -30,6 +31,7 @@ struct State {
     /// The file for trace events, once a read has shown its inode.
     whole: Span,
     fetches: Fetches,
+    streak: Streak,
 }
 
 #[pin_data]
@@ -75,6 +77,7 @@ impl CachedFile {
             object: None,
             whole: Span::unknown(),
             fetches: Fetches::new(),
+            streak: Streak::default(),
         };
         let file = pin_init!(Self {
             cache: cache.clone(),
@@ -157,6 +160,21 @@ impl CachedFile {
         Some(View {
             object: state.object.clone().filter(|_| agrees),
             may_fill: settled && agrees,
+        })
+    }
+
+    /// Returns a later end for a window, if there is to be one. A mistake costs only reading, so
+    /// the stamp is not checked.
+    pub(super) fn widen(&self, window: &ReadAhead) -> Option<u64> {
+        let bytes = window.bytes();
+        if bytes.end - bytes.start < NARROWEST || !window.is_sequential() {
+            return None;
+        }
+        let State { streak, object, .. } = &mut *self.state.lock();
+        let object = object.as_ref()?;
+        streak.follow(bytes, |bytes| {
+            let run = object.cached_run(bytes.clone());
+            run.is_some_and(|run| run.start <= bytes.start && run.end >= bytes.end)
         })
     }
 

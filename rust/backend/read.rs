@@ -216,7 +216,7 @@ impl Cursor {
         let timer = store.metrics.timer(decided);
         fscache::count_read();
         trace::read_start(|| (timer.id, span, c""));
-        let done = move |folios: Folios, result: Result<(), ReadError>, ended: u64| {
+        let done = move |folios: &mut Folios, result: Result<(), ReadError>, ended: u64| {
             file.count(
                 if result.is_ok() {
                     Flow::Hit
@@ -234,7 +234,7 @@ impl Cursor {
             }
             trace::read_done(|| (timer.id, span, outcome(result)));
             if result.is_ok() {
-                folios.complete();
+                folios.set_filled();
             }
         };
         Store::read(store, object, span.offset, folios, decided, done);

@@ -82,10 +82,6 @@ impl ChecksumCache {
 pub(super) struct Checksums(KVec<u8>);
 
 impl Checksums {
-    pub(super) fn none() -> Self {
-        Self(KVec::new())
-    }
-
     /// Checks `blocks`, which start at `position` and are the `skipped`-th onwards of these.
     pub(super) fn verify<F>(
         &self,

@@ -1,19 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Hits. The caller does what needs no waiting: it copies what is in memory and starts the direct
-//! reads. A worker does the rest.
+//! reads. A worker does the rest, except that a brief read ends in the disk's interrupt.
 
 use super::{
-    checksums::Checksums,
     disk::{Disk, Job, Pages, Task, Transfer},
     extents::blocks_of,
-    fill::{access, by_chunk},
-    format::BLOCK,
+    fill::by_chunk,
     log::Stream,
     metrics::Count,
     object::Object,
+    run::Run,
     segment::Segment,
-    windows::whole_blocks,
     Store,
 };
 use crate::sys::{errno::ENODATA, memory::gfp, thread::now};
@@ -23,6 +21,8 @@ use kernel::{alloc::AllocError, prelude::*, sync::Arc};
 /// A read is stored again in order if it gathered this many runs, this short on average.
 const SCATTERED_RUNS: usize = 3;
 const SCATTERED_RUN_LEN: usize = 32 << 10;
+/// The most that is verified in the disk's interrupt. That takes less time than waking a worker.
+const BRIEF: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReadError {
@@ -68,19 +68,6 @@ impl Wait {
     }
 }
 
-/// Bytes that lie together both in the file and in a segment.
-struct Run<F> {
-    segment: Arc<Segment<F>>,
-    /// What has yet to reach the pages.
-    bytes: Range<u32>,
-    /// Where the start goes in the pages.
-    offset: usize,
-    /// How far in the segment the reader is likely to go on.
-    likely: u32,
-    /// Loaded before a direct read.
-    checksums: Checksums,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     /// With the caller.
@@ -96,15 +83,16 @@ struct Read<D: Disk, C> {
     object: Arc<Object>,
     /// The bytes of the file. The rest of the pages lies beyond its end.
     bytes: Range<u64>,
-    runs: KVec<Run<D::File>>,
+    runs: KVec<Run<D>>,
+    policy_knows: bool,
     step: Step,
     started: u64,
     done: C,
 }
 
 impl<D: Disk> Store<D> {
-    /// Fills `pages` from `offset` of the file, with zeros beyond its end. Then calls `done`, from
-    /// this thread or another, with the time. A read that fails has forgotten the bad blocks.
+    /// Fills `pages` from `offset` of the file, with zeros beyond its end. Then calls `done` once,
+    /// with the time, perhaps in an interrupt. A read that fails has forgotten the bad blocks.
     pub(crate) fn read<C>(
         self: &Arc<Self>,
         object: Arc<Object>,
@@ -113,7 +101,7 @@ impl<D: Disk> Store<D> {
         started: u64,
         done: C,
     ) where
-        C: FnOnce(D::Pages, Result<(), ReadError>, u64) + Send + 'static,
+        C: FnMut(&mut D::Pages, Result<(), ReadError>, u64) + Send + 'static,
     {
         let bytes = offset
             ..object
@@ -126,12 +114,14 @@ impl<D: Disk> Store<D> {
             object,
             bytes,
             runs,
+            policy_knows: false,
             step,
             started,
             done,
         };
-        if let Err(error) = read.plan() {
-            return read.finish(pages, Err(error));
+        match Run::plan(self, &read.object, &read.bytes) {
+            Ok(runs) => read.runs = runs,
+            Err(error) => return read.finish(pages, Err(error)),
         }
         match Task::new(read, pages) {
             Ok(task) => Read::advance(task, Wait::Never),
@@ -176,115 +166,14 @@ impl<D: Disk> Store<D> {
 
 impl<D: Disk, C> Read<D, C>
 where
-    C: FnOnce(D::Pages, Result<(), ReadError>, u64) + Send + 'static,
+    C: FnMut(&mut D::Pages, Result<(), ReadError>, u64) + Send + 'static,
 {
-    /// Turns the extents into runs, and tells the policy of the hit.
-    fn plan(&mut self) -> Result<(), ReadError> {
-        let (object, size) = (&self.object, self.object.size());
-        let guard = object.extents.lock();
-        let extents = guard.as_ref().ok_or(ReadError::Gone)?;
-        let mut rest = blocks_of(&self.bytes);
-        while !rest.is_empty() {
-            let whole = extents.first_in(&rest).ok_or(ReadError::Gone)?;
-            let extent = whole.slice(&rest).filter(|part| part.start() == rest.start);
-            let extent = extent.ok_or(ReadError::Gone)?;
-            rest.start = extent.end();
-
-            let (offset, len) = (extent.offset(), extent.len(size));
-            let hit = access(&object.label.name, &(offset..offset + u64::from(len)));
-            self.store.policy.lock().hit(hit, extent.segment);
-
-            let bytes = extent.position..extent.position + len;
-            // Who reads the start of a small file mostly reads all of it.
-            let likely = if self.bytes.start == 0 {
-                whole.position + whole.len(size)
-            } else {
-                0
-            };
-            match self.runs.last_mut() {
-                Some(run)
-                    if (run.segment.number, run.bytes.end) == (extent.segment, bytes.start) =>
-                {
-                    (run.bytes.end, run.likely) = (bytes.end, likely);
-                }
-                _ => {
-                    let segment = self.store.segment(extent.segment).ok_or(ReadError::Gone)?;
-                    let offset = (offset - self.bytes.start) as usize;
-                    let checksums = Checksums::none();
-                    self.runs.push(
-                        Run {
-                            segment,
-                            bytes,
-                            offset,
-                            likely,
-                            checksums,
-                        },
-                        gfp(),
-                    )?;
-                }
+    fn tell_policy(&mut self) {
+        if !core::mem::replace(&mut self.policy_knows, true) {
+            for run in &self.runs {
+                run.tell_policy(&self.store, &self.object.label.name);
             }
         }
-        Ok(())
-    }
-
-    /// Copies the end of a run that is not written yet.
-    fn copy_staged(
-        store: &Store<D>,
-        run: &mut Run<D::File>,
-        pages: &mut D::Pages,
-    ) -> Result<(), ReadError> {
-        while !run.bytes.is_empty() && run.bytes.end > run.segment.written() {
-            let Some(piece) = store.log.lock().piece_at(&run.segment, run.bytes.end - 1) else {
-                // A batch leaves the log only after it counts as written, or when it is abandoned.
-                return (run.bytes.end <= run.segment.written())
-                    .then_some(())
-                    .ok_or(ReadError::Gone);
-            };
-            let (origin, start) = (
-                piece.entry.position,
-                piece.entry.position.max(run.bytes.start),
-            );
-            let bytes = piece
-                .bytes()
-                .get((start - origin) as usize..(run.bytes.end - origin) as usize);
-            pages.put(
-                run.offset + (start - run.bytes.start) as usize,
-                bytes.ok_or(ReadError::Gone)?,
-            );
-            run.bytes.end = start;
-        }
-        Ok(())
-    }
-
-    /// Serves a run from memory, or returns the transfer that it needs.
-    fn prepare(
-        store: &Store<D>,
-        run: &mut Run<D::File>,
-        large: bool,
-        pages: &mut D::Pages,
-        wait: Wait,
-    ) -> Result<Option<Transfer<D::File>>, ReadError> {
-        Self::copy_staged(store, run, pages)?;
-        let blocks = whole_blocks(&run.bytes);
-        let direct =
-            large && blocks.start == run.bytes.start && run.offset + blocks.len() <= pages.len();
-        if direct && !run.bytes.is_empty() {
-            run.checksums = store.checksums(&run.segment, &blocks, wait)?;
-            let file = run.segment.handle().ok_or(ReadError::Gone)?;
-            return Ok(Some(Transfer {
-                file,
-                position: blocks.start.into(),
-                offset: run.offset,
-                len: blocks.len(),
-            }));
-        }
-        store.read_through_windows(&run.segment, run.bytes.clone(), run.likely, wait, |bytes| {
-            pages.put(run.offset, bytes);
-            run.offset += bytes.len();
-            run.bytes.start += bytes.len() as u32;
-            Ok(())
-        })?;
-        Ok(None)
     }
 
     fn transfers(
@@ -292,10 +181,10 @@ where
         pages: &mut D::Pages,
         wait: Wait,
     ) -> Result<KVec<Transfer<D::File>>, ReadError> {
-        let (store, large) = (&*self.store, Object::is_large(self.object.size()));
+        let (store, large) = (&self.store, Object::is_large(self.object.size()));
         let mut transfers = KVec::new();
         for run in &mut self.runs {
-            let transfer = Self::prepare(store, run, large, pages, wait);
+            let transfer = run.prepare(store, large, pages, wait);
             if let Some(transfer) =
                 transfer.map_err(|error| store.note_read_error(&run.segment, error))?
             {
@@ -328,30 +217,35 @@ where
         }
     }
 
-    /// Checks the runs that were read directly, in the pages themselves.
-    fn verify(&self, pages: &mut D::Pages, transferred: Result) -> Result<(), ReadError> {
-        let direct = || self.runs.iter().filter(|run| !run.bytes.is_empty());
+    fn direct_runs(&self) -> impl Iterator<Item = &Run<D>> {
+        self.runs.iter().filter(|run| run.is_direct())
+    }
+
+    /// Whether finishing takes little time, and no rewrite.
+    fn is_brief(&self) -> bool {
+        self.bytes.end - self.bytes.start <= BRIEF && self.runs.len() < SCATTERED_RUNS
+    }
+
+    fn verify(&mut self, pages: &mut D::Pages, transferred: Result) -> Result<(), ReadError> {
+        let store = &self.store;
         if let Err(error) = transferred {
             // Which transfer failed is not known, so an eviction of any may explain it.
-            let suspect = direct()
+            let suspect = self
+                .direct_runs()
                 .find(|run| run.segment.handle().is_none())
-                .or(direct().next());
+                .or(self.direct_runs().next());
             return Err(suspect.map_or(error.into(), |run| {
-                self.store.note_read_error(&run.segment, error.into())
+                store.note_read_error(&run.segment, error.into())
             }));
         }
-        for run in direct() {
-            let (blocks, mut checked, mut intact) = (whole_blocks(&run.bytes), 0, true);
-            pages.visit(run.offset, blocks.len(), |piece| {
-                let (position, skipped) = (blocks.start + checked as u32, checked / BLOCK as usize);
-                intact &= run.checksums.verify(&run.segment, position, skipped, piece);
-                checked += piece.len();
-            });
-            if !intact || checked != blocks.len() {
-                return Err(self
-                    .store
-                    .note_read_error(&run.segment, ReadError::Checksum));
-            }
+        for run in self.runs.iter_mut().filter(|run| run.is_direct()) {
+            run.load_checksums(store, Wait::Allowed)
+                .and_then(|()| {
+                    run.is_intact(pages)
+                        .then_some(())
+                        .ok_or(ReadError::Checksum)
+                })
+                .map_err(|error| store.note_read_error(&run.segment, error))?;
         }
         Ok(())
     }
@@ -384,22 +278,24 @@ where
         }
     }
 
-    fn finish(self, mut pages: D::Pages, result: Result<(), ReadError>) {
+    fn finish(mut self, mut pages: D::Pages, result: Result<(), ReadError>) {
+        self.tell_policy();
         match result {
-            Ok(()) => {
-                let len = (self.bytes.end - self.bytes.start) as usize;
-                if len < pages.len() {
-                    pages.visit(len, pages.len() - len, |piece| piece.fill(0));
-                }
-                if self.step != Step::Started {
-                    self.rewrite_if_scattered(&pages);
-                }
-            }
+            Ok(()) if self.step != Step::Started => self.rewrite_if_scattered(&pages),
             // What the server sends instead is not stored, so the next read has to miss.
             Err(ReadError::Checksum | ReadError::Io(_)) => {
                 self.store.forget(&self.object, &blocks_of(&self.bytes))
             }
-            Err(_) => (),
+            _ => (),
+        }
+        self.report(&mut pages, result);
+    }
+
+    /// The part of finishing that never sleeps.
+    fn report(&mut self, pages: &mut D::Pages, result: Result<(), ReadError>) {
+        let len = (self.bytes.end - self.bytes.start) as usize;
+        if len < pages.len() {
+            pages.visit(len, pages.len() - len, |piece| piece.fill(0));
         }
         let ended = now();
         if self.step != Step::Started {
@@ -411,9 +307,27 @@ where
 
 impl<D: Disk, C> Job for Read<D, C>
 where
-    C: FnOnce(D::Pages, Result<(), ReadError>, u64) + Send + 'static,
+    C: FnMut(&mut D::Pages, Result<(), ReadError>, u64) + Send + 'static,
 {
     type Pages = D::Pages;
+
+    fn while_transferring(&mut self) {
+        if self.is_brief() {
+            for run in self.runs.iter_mut().filter(|run| run.is_direct()) {
+                // Without them, the read goes to a worker after all.
+                _ = run.load_checksums(&self.store, Wait::Never);
+            }
+        }
+        self.tell_policy();
+    }
+
+    fn finish_at_once(&mut self, pages: &mut D::Pages) -> bool {
+        let finished = self.is_brief() && self.direct_runs().all(|run| run.is_intact(pages));
+        if finished {
+            self.report(pages, Ok(()));
+        }
+        finished
+    }
 
     fn resume(mut task: Task<Self>, transferred: Result) {
         match (task.parts().0.step, transferred) {
@@ -425,7 +339,7 @@ where
                 Self::advance(task, Wait::Allowed);
             }
             (Step::Transferring(_), _) => {
-                let (read, mut pages) = task.into_parts();
+                let (mut read, mut pages) = task.into_parts();
                 let result = read.verify(&mut pages, transferred);
                 read.finish(pages, result);
             }

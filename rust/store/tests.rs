@@ -10,6 +10,7 @@ mod memory;
 mod pins;
 mod rig;
 mod scale;
+mod windows;
 
 /// A seeded generator, so that every run is the same.
 #[derive(Clone)]

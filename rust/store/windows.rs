@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Read-ahead over the segments. Files that were read together were stored together, so a reader
-//! who comes to the end of a window, having used it, gets a larger one.
+//! who comes to the end of a window, having used it, gets a larger one. At full size, the next
+//! is loaded while this one is being used.
 
 use super::{
-    disk::{Disk, DiskFile},
+    disk::{Disk, DiskFile, Job, Task},
     format::BLOCK,
     gauge::{Buffer, Charge},
     reader::{ReadError, Wait},
@@ -28,27 +29,70 @@ struct Window {
     buffer: Arc<Buffer>,
     /// The bytes that readers have had from it.
     served: u32,
+    /// Whether the next window is to be loaded as soon as this one has paid.
+    leads: bool,
 }
 
-/// The least recently used comes first.
-pub(super) struct Windows(KVec<Window>);
+impl Window {
+    fn has_paid(&self) -> bool {
+        self.served >= (self.range.end - self.range.start) / 4
+    }
+}
+
+/// A window in a reader's hands.
+struct Found {
+    start: u32,
+    buffer: Arc<Buffer>,
+    /// Where the next window starts, if this reader is to have it loaded.
+    next: Option<u32>,
+}
+
+/// A window that is being read from the disk.
+#[derive(Clone, PartialEq, Eq)]
+struct Load {
+    sequence: u64,
+    range: Range<u32>,
+}
+
+pub(super) struct Windows {
+    /// The least recently used comes first.
+    loaded: KVec<Window>,
+    loading: KVec<Load>,
+}
 
 impl Windows {
     pub(super) fn new() -> Self {
-        Self(KVec::new())
+        Self {
+            loaded: KVec::new(),
+            loading: KVec::new(),
+        }
     }
 
-    /// The window that holds the start of `wanted`, and where it begins.
-    fn serve(&mut self, sequence: u64, wanted: &Range<u32>) -> Option<(u32, Arc<Buffer>)> {
+    fn find(&self, sequence: u64, position: u32) -> Option<usize> {
         let holds =
-            |window: &Window| window.sequence == sequence && window.range.contains(&wanted.start);
-        let mut window = self.0.remove(self.0.iter().rposition(holds)?).ok()?;
+            |window: &Window| window.sequence == sequence && window.range.contains(&position);
+        self.loaded.iter().rposition(holds)
+    }
+
+    fn is_loading(&self, sequence: u64, position: u32) -> bool {
+        let holds = |load: &Load| load.sequence == sequence && load.range.contains(&position);
+        self.loading.iter().any(holds)
+    }
+
+    /// The window that holds the start of `wanted`.
+    fn serve(&mut self, sequence: u64, wanted: &Range<u32>) -> Option<Found> {
+        let index = self.find(sequence, wanted.start)?;
+        self.loaded.get_mut(index..)?.rotate_left(1);
+        let window = self.loaded.last_mut()?;
         window.served = window
             .served
             .saturating_add(wanted.end.min(window.range.end) - wanted.start);
-        let found = (window.range.start, window.buffer.clone());
-        _ = self.0.push_within_capacity(window);
-        Some(found)
+        let due = window.has_paid() && core::mem::take(&mut window.leads);
+        Some(Found {
+            start: window.range.start,
+            buffer: window.buffer.clone(),
+            next: due.then_some(window.range.end),
+        })
     }
 
     /// How far to read from `position`, judging by the window that ends just before it.
@@ -59,10 +103,9 @@ impl Windows {
                     .checked_sub(window.range.end)
                     .is_some_and(|gap| gap <= MAX_GAP)
         };
-        self.0.iter().rev().find(precedes).map_or(0, |window| {
+        self.loaded.iter().rev().find(precedes).map_or(0, |window| {
             let len = window.range.end - window.range.start;
-            let paid = window.served >= len / 4;
-            if paid {
+            if window.has_paid() {
                 (len * 2).next_power_of_two().clamp(SMALL, LARGEST)
             } else {
                 len / 4
@@ -71,24 +114,26 @@ impl Windows {
     }
 
     fn add(&mut self, window: Window) {
-        if self.0.len() == MAX_WINDOWS {
+        if self.loaded.len() == MAX_WINDOWS {
             self.release(1);
         }
-        _ = self.0.push(window, gfp());
+        _ = self.loaded.push(window, gfp());
     }
 
     /// Drops windows of about `bytes`, and returns how many bytes they had.
     pub(super) fn release(&mut self, bytes: usize) -> usize {
         let mut released = 0;
         while released < bytes {
-            let Ok(window) = self.0.remove(0) else { break };
+            let Ok(window) = self.loaded.remove(0) else {
+                break;
+            };
             released += window.buffer.charge.bytes();
         }
         released
     }
 
     pub(super) fn forget(&mut self, sequence: u64) {
-        self.0.retain(|window| window.sequence != sequence);
+        self.loaded.retain(|window| window.sequence != sequence);
     }
 }
 
@@ -99,7 +144,7 @@ pub(super) fn whole_blocks(bytes: &Range<u32>) -> Range<u32> {
 
 impl<D: Disk> Store<D> {
     /// Passes written bytes of a segment to `take`, verified and in order. Those up to `likely`
-    /// will probably be wanted next.
+    /// will probably be wanted next. Returns where to `prefetch`, if that is due.
     pub(super) fn read_through_windows(
         &self,
         segment: &Segment<D::File>,
@@ -107,15 +152,15 @@ impl<D: Disk> Store<D> {
         likely: u32,
         wait: Wait,
         mut take: impl FnMut(&[u8]) -> Result<(), ReadError>,
-    ) -> Result<(), ReadError> {
+    ) -> Result<Option<u32>, ReadError> {
+        let mut due = None;
         while !wanted.is_empty() {
-            let found = self.windows.lock().serve(segment.sequence, &wanted);
-            let (start, buffer) = match found {
-                Some(found) => found,
-                None => wait
-                    .permit()
-                    .and_then(|()| self.load_window(segment, &wanted, likely))?,
-            };
+            let Found {
+                start,
+                buffer,
+                next,
+            } = self.window(segment, &wanted, likely, wait)?;
+            due = next.or(due);
             let part = wanted.start..wanted.end.min(start + buffer.len() as u32);
             let bytes = |range: &Range<u32>| {
                 buffer
@@ -134,53 +179,130 @@ impl<D: Disk> Store<D> {
             take(bytes(&part)?)?;
             wanted.start = part.end;
         }
-        Ok(())
+        Ok(due.filter(|&next| next < segment.written()))
     }
 
-    fn load_window(
+    /// Has a worker load the window at `position`. Only for a read that has yet to finish, as
+    /// stopping waits for no other to queue work.
+    pub(super) fn prefetch(self: &Arc<Self>, segment: &Arc<Segment<D::File>>, position: u32) {
+        let job = Prefetch {
+            store: self.clone(),
+            segment: segment.clone(),
+            position,
+        };
+        if let Ok(task) = Task::new(job, ()) {
+            self.disk.defer(task);
+        }
+    }
+
+    /// Finds, awaits or loads the window that holds the start of `wanted`.
+    fn window(
         &self,
         segment: &Segment<D::File>,
         wanted: &Range<u32>,
         likely: u32,
-    ) -> Result<(u32, Arc<Buffer>), ReadError> {
-        let (len, charge) = {
-            let mut windows = self.windows.lock();
-            let ahead = windows.read_ahead(segment.sequence, wanted.start);
-            let blocks =
-                whole_blocks(&(wanted.start..wanted.end.max(likely).min(segment.written())));
-            let len = (blocks.end - blocks.start)
-                .max(ahead - ahead % BLOCK)
-                .min(LARGEST);
-            let len = len.min(segment.written() - blocks.start);
-            let charge = |len: u32, limit| {
-                Charge::within(&self.window_memory, len as usize, limit).map(|charge| (len, charge))
-            };
-            loop {
-                match charge(len, self.budget().windows) {
-                    Some(granted) => break granted,
-                    None if windows.release(1) > 0 => (),
-                    // Other readers hold it all. This one still has to be served.
-                    None => break charge(len.min(SMALL), u64::MAX).ok_or(ReadError::Memory)?,
-                }
+        wait: Wait,
+    ) -> Result<Found, ReadError> {
+        let mut windows = self.windows.lock();
+        loop {
+            if let Some(found) = windows.serve(segment.sequence, wanted) {
+                return Ok(found);
             }
-        };
-        let start = whole_blocks(wanted).start;
-        let bytes = segment
-            .handle()
-            .ok_or(ReadError::Gone)?
-            .read(start.into(), len as usize)?;
-        if bytes.len() != len as usize {
-            return Err(ReadError::Io(ENODATA));
+            wait.permit()?;
+            if !windows.is_loading(segment.sequence, wanted.start) {
+                break;
+            }
+            self.window_loaded.wait(&mut windows);
         }
-        let buffer = Arc::new(Buffer { bytes, charge }, gfp())?;
+        let ahead = windows.read_ahead(segment.sequence, wanted.start);
+        let blocks = whole_blocks(&(wanted.start..wanted.end.max(likely).min(segment.written())));
+        let len = (blocks.end - blocks.start)
+            .max(ahead - ahead % BLOCK)
+            .min(LARGEST)
+            .min(segment.written() - blocks.start);
+        let (len, charge) = self.charge_window(&mut windows, len)?;
+        let load = Load {
+            sequence: segment.sequence,
+            range: blocks.start..blocks.start + len,
+        };
+        windows.loading.push(load.clone(), gfp())?;
+        drop(windows);
+
+        let buffer = read_window(segment, &load.range, charge);
+        let mut windows = self.windows.lock();
+        windows.loading.retain(|other| *other != load);
+        self.window_loaded.notify_all();
+        let found = Found {
+            start: load.range.start,
+            buffer: buffer?,
+            next: None,
+        };
         if self.window_memory.get() <= self.budget().windows {
-            self.windows.lock().add(Window {
-                sequence: segment.sequence,
-                range: start..start + len,
-                buffer: buffer.clone(),
-                served: wanted.end.min(start + len) - wanted.start,
+            windows.add(Window {
+                sequence: load.sequence,
+                served: wanted.end.min(load.range.end) - wanted.start,
+                range: load.range,
+                buffer: found.buffer.clone(),
+                leads: ahead == LARGEST,
             });
         }
-        Ok((start, buffer))
+        Ok(found)
+    }
+
+    /// Makes room for a window of `len` bytes or fewer, and returns how many.
+    fn charge_window(&self, windows: &mut Windows, len: u32) -> Result<(u32, Charge), ReadError> {
+        let charge = |len: u32, limit| {
+            Charge::within(&self.window_memory, len as usize, limit).map(|charge| (len, charge))
+        };
+        loop {
+            match charge(len, self.budget().windows) {
+                Some(granted) => return Ok(granted),
+                None if windows.release(1) > 0 => (),
+                // Other readers hold it all. This one still has to be served.
+                None => return charge(len.min(SMALL), u64::MAX).ok_or(ReadError::Memory),
+            }
+        }
+    }
+}
+
+fn read_window<F: DiskFile>(
+    segment: &Segment<F>,
+    range: &Range<u32>,
+    charge: Charge,
+) -> Result<Arc<Buffer>, ReadError> {
+    let file = segment.handle().ok_or(ReadError::Gone)?;
+    let bytes = file.read(range.start.into(), range.len())?;
+    if bytes.len() != range.len() {
+        return Err(ReadError::Io(ENODATA));
+    }
+    Ok(Arc::new(Buffer { bytes, charge }, gfp())?)
+}
+
+/// Loads a window and its checksums before they are needed.
+struct Prefetch<D: Disk> {
+    store: Arc<Store<D>>,
+    segment: Arc<Segment<D::File>>,
+    position: u32,
+}
+
+impl<D: Disk> Job for Prefetch<D> {
+    type Pages = ();
+
+    fn resume(task: Task<Self>, _: Result) {
+        let (
+            Self {
+                store,
+                segment,
+                position,
+            },
+            (),
+        ) = task.into_parts();
+        // A failure is left for the read that needs the data to meet and report.
+        if let Ok(found) =
+            store.window(&segment, &(position..position), position + 1, Wait::Allowed)
+        {
+            let blocks = found.start..found.start + found.buffer.len() as u32;
+            _ = store.checksums(&segment, &blocks, Wait::Allowed);
+        }
     }
 }

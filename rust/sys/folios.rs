@@ -2,7 +2,10 @@
 
 //! The page-cache memory behind a netfs request.
 
-use super::bindings;
+use super::{
+    bindings,
+    leftovers::{Leftover, Leftovers},
+};
 use kernel::prelude::*;
 
 /// A copy of an iterator over kernel memory.
@@ -78,15 +81,18 @@ impl Span {
     }
 }
 
-/// The locked folios of a hit. Dropping them fails the read, and netfs then asks the server.
+/// The locked folios of a hit. Dropping them ends the read, and unless they are filled netfs then
+/// asks the server.
 ///
 /// # Invariants
 ///
-/// Until `done` is called with `done_data`, which dropping does, the memory is ours alone.
+/// Until `done` is called with `done_data`, which dropping does, the memory is ours alone and
+/// `leftovers` is valid.
 pub(crate) struct Folios {
     pub(super) span: Span,
     done: bindings::netfs_io_terminated_t,
     done_data: *mut c_void,
+    leftovers: *const Leftovers,
     filled: bool,
 }
 
@@ -97,16 +103,19 @@ impl Folios {
     /// # Safety
     ///
     /// The arguments must be those of a `read` cache operation, which this takes over.
+    /// `leftovers` must last until the operation ends.
     pub(super) unsafe fn from_raw(
         iter: *const bindings::iov_iter,
         done: bindings::netfs_io_terminated_t,
         done_data: *mut c_void,
+        leftovers: &Leftovers,
     ) -> Self {
         Self {
             // SAFETY: Netfs keeps the folios and their queue until the read is completed.
             span: unsafe { Span::from_raw(iter) },
             done,
             done_data,
+            leftovers,
             filled: false,
         }
     }
@@ -128,9 +137,19 @@ impl Folios {
         self.span.copy_to(offset, len, out)
     }
 
-    /// Tells netfs that every byte is in place.
-    pub(crate) fn complete(mut self) {
+    /// Declares that every byte is in place.
+    pub(crate) fn set_filled(&mut self) {
         self.filled = true;
+    }
+
+    /// Ends the read, and has `leftover` freed when the operation ends.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Leftovers::add`].
+    pub(super) unsafe fn end_leaving(self, leftover: *mut Leftover) {
+        // SAFETY: By the type invariant and the function's requirements.
+        unsafe { (*self.leftovers).add(leftover) }
     }
 }
 

@@ -9,15 +9,19 @@ use super::{
     folios::{Folios, Span},
     fscache::Cookie,
     inode::Inode,
+    leftovers::Leftovers,
     memory::{gfp, NoFs},
 };
 use core::{marker::PhantomData, ops::Range};
-use kernel::prelude::*;
+use kernel::{container_of, prelude::*};
 
 /// One netfs request's use of the cache. It is dropped after all its I/O has completed.
 pub(crate) trait Operation: Send + Sync + 'static {
     /// What `prepare_read` remembers between calls.
     type Cursor: Default + Send;
+
+    /// Returns where a window of read-ahead is to end, if that is further on.
+    fn widen(&self, window: &ReadAhead) -> Option<u64>;
 
     /// Decides where the start of what remains of a read comes from.
     fn prepare_read(&self, cursor: &mut Self::Cursor, request: &ReadRequest<'_>) -> Decision;
@@ -102,6 +106,28 @@ impl Request {
     }
 }
 
+/// A window of read-ahead that has yet to be issued.
+///
+/// # Invariants
+///
+/// The request is valid, and its folios are locked.
+pub(crate) struct ReadAhead(*const bindings::netfs_io_request);
+
+impl ReadAhead {
+    pub(crate) fn bytes(&self) -> Range<u64> {
+        // SAFETY: By the type invariant.
+        let (start, len) = unsafe { ((*self.0).start, (*self.0).len) };
+        start..start.saturating_add(len)
+    }
+
+    /// Whether it runs ahead of a reader whom the kernel has found to be sequential. Only such a
+    /// window starts with the mark that triggers the next.
+    pub(crate) fn is_sequential(&self) -> bool {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::larder_starts_at_readahead_mark(self.0) }
+    }
+}
+
 /// What remains of a read.
 pub(crate) struct ReadRequest<'a> {
     pub(crate) request: &'a Request,
@@ -178,6 +204,7 @@ impl Drop for WriteRequest {
 struct Context<O: Operation> {
     operation: O,
     cursor: O::Cursor,
+    leftovers: Leftovers,
 }
 
 /// Attaches `operation` to a netfs request, unless there is no memory.
@@ -192,8 +219,12 @@ pub(super) unsafe fn begin<O: Operation>(
     // SAFETY: By the function's requirements, the resources are ours to set up.
     let resources = unsafe { &mut *resources };
     if resources.cache_priv2.is_null() {
-        let cursor = O::Cursor::default();
-        let Ok(context) = KBox::new(Context { operation, cursor }, gfp()) else {
+        let context = Context {
+            operation,
+            cursor: O::Cursor::default(),
+            leftovers: Leftovers::new(),
+        };
+        let Ok(context) = KBox::new(context, gfp()) else {
             return false;
         };
         let ops: &'static bindings::larder_io_ops = &Callbacks::<O>::OPS;
@@ -210,6 +241,7 @@ impl<O: Operation> Callbacks<O> {
     const OPS: bindings::larder_io_ops = bindings::larder_io_ops {
         netfs: bindings::netfs_cache_ops {
             end_operation: Some(Self::end_callback),
+            expand_readahead: Some(Self::expand_readahead_callback),
             prepare_read: Some(bindings::larder_prepare_read_thunk),
             read: Some(bindings::larder_read_thunk),
             prepare_write_subreq: Some(Self::prepare_write_subreq_callback),
@@ -251,6 +283,25 @@ impl<O: Operation> Callbacks<O> {
             let context = (&raw mut (*resources).cache_priv2).replace(core::ptr::null_mut());
             drop(KBox::<Context<O>>::from_raw(context.cast()));
             bindings::larder_end_cookie_access((*resources).cache_priv.cast());
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn expand_readahead_callback(
+        resources: *mut bindings::netfs_cache_resources,
+        start: *mut u64,
+        len: *mut u64,
+        _file_size: u64,
+    ) {
+        let _nofs = NoFs::enter();
+        // SAFETY: The resources are those of a read-ahead request, whose length is ours to raise.
+        unsafe {
+            let request = container_of!(resources, bindings::netfs_io_request, cache_resources);
+            if let Some(end) = Self::operation(resources).widen(&ReadAhead(request)) {
+                *len = end.saturating_sub(*start).max(*len);
+            }
         }
     }
 
@@ -302,7 +353,8 @@ impl<O: Operation> Callbacks<O> {
         let _nofs = NoFs::enter();
         // SAFETY: We are the issuing task, which holds the request even after the completion.
         unsafe {
-            let folios = Folios::from_raw(iter, done, done_data);
+            let leftovers = &(*(*resources).cache_priv2.cast::<Context<O>>()).leftovers;
+            let folios = Folios::from_raw(iter, done, done_data, leftovers);
             Self::operation(resources).read(Self::cursor(resources), folios);
         }
     }

@@ -168,6 +168,17 @@ bool larder_disk_takes_nowait(const struct file *file)
 	return bdev && bdev_nowait(bdev);
 }
 
+/* Send the disk what a caller's plug holds back. blk_flush_plug() is not exported. */
+void larder_flush_plug(void)
+{
+	struct blk_plug *plug = current->plug;
+
+	if (plug) {
+		blk_finish_plug(plug);
+		blk_start_plug(plug);
+	}
+}
+
 void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait)
 {
 	init_sync_kiocb(iocb, file);
@@ -283,6 +294,14 @@ u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len)
 	invalidations = cookie->inval_counter;
 	spin_unlock(&cookie->lock);
 	return invalidations;
+}
+
+/* The folios of a read are locked, so they stay in the mapping without a reference. */
+bool larder_starts_at_readahead_mark(const struct netfs_io_request *rreq)
+{
+	struct folio *folio = xa_load(&rreq->mapping->i_pages, rreq->start >> PAGE_SHIFT);
+
+	return folio && !xa_is_value(folio) && folio_test_readahead(folio);
 }
 
 void larder_assign_bit(unsigned int bit, unsigned long *flags, bool value)

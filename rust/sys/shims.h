@@ -63,6 +63,7 @@ bool larder_is_frozen(const struct super_block *sb);
 void larder_end_dirop(struct dentry *dentry);
 int larder_try_flock(struct file *file);
 bool larder_disk_takes_nowait(const struct file *file);
+void larder_flush_plug(void);
 void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait);
 void larder_kvec_iter(struct iov_iter *iter, bool dest, const struct kvec *parts, size_t count,
 		      size_t len);
@@ -88,6 +89,7 @@ int larder_write_and_wait(struct file *file, loff_t first, loff_t last);
 struct fscache_cookie *larder_inode_cookie(struct inode *inode);
 const void *larder_cookie_key(struct fscache_cookie *cookie);
 u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len);
+bool larder_starts_at_readahead_mark(const struct netfs_io_request *rreq);
 void larder_assign_bit(unsigned int bit, unsigned long *flags, bool value);
 bool larder_test_bit(unsigned int bit, const unsigned long *flags);
 void larder_publish(void **place, void *value);

@@ -7,6 +7,7 @@ use super::{
     errno::ENODATA,
     file::File,
     folios::Folios,
+    leftovers::Leftover,
     memory::{gfp, NoFs},
 };
 use core::{mem::MaybeUninit, ptr::NonNull};
@@ -22,16 +23,42 @@ use kernel::{
 pub(crate) trait Job: Send + Sized + 'static {
     type Pages: Send;
 
+    /// Does what need not delay the disk. It is called once the transfers have been started.
+    fn while_transferring(&mut self) {}
+
+    /// Called when all transfers have succeeded, perhaps in an interrupt, so it must be brief and
+    /// not sleep. If it returns true the pages are dropped at once, and the job is not resumed.
+    fn finish_at_once(&mut self, _pages: &mut Self::Pages) -> bool {
+        false
+    }
+
     /// Continues on a worker, with the outcome of the transfers if there were any.
     fn resume(task: Task<Self>, transferred: Result);
 }
 
 /// A part of a file to read into a part of the pages.
+#[repr(C)]
 pub(crate) struct Transfer<F> {
+    /// This and `header` are set when it is started.
+    iocb: MaybeUninit<bindings::kiocb>,
+    header: *mut Header,
     pub(crate) file: Arc<F>,
     pub(crate) position: u64,
     pub(crate) offset: usize,
     pub(crate) len: usize,
+}
+
+impl<F> Transfer<F> {
+    pub(crate) fn new(file: Arc<F>, position: u64, offset: usize, len: usize) -> Self {
+        Self {
+            iocb: MaybeUninit::uninit(),
+            header: core::ptr::null_mut(),
+            file,
+            position,
+            offset,
+            len,
+        }
+    }
 }
 
 /// What the completion of a transfer, which may run in an interrupt, needs of its task.
@@ -40,22 +67,18 @@ struct Header {
     work: MaybeUninit<bindings::work_struct>,
     queue: *mut bindings::workqueue_struct,
     run: bindings::work_func_t,
+    /// Returns true if it has disposed of the task.
+    finish_at_once: Option<unsafe fn(*mut Header) -> bool>,
     /// Transfers under way, and one for the submitter.
     pending: Atomic<usize>,
     errno: Atomic<i32>,
 }
 
 #[repr(C)]
-struct Request {
-    iocb: MaybeUninit<bindings::kiocb>,
-    header: *mut Header,
-    transfer: Transfer<File>,
-}
-
-#[repr(C)]
 struct Inner<J: Job> {
     header: Header,
-    requests: KVec<Request>,
+    leftover: Leftover,
+    transfers: KVec<Transfer<File>>,
     job: J,
     pages: J::Pages,
 }
@@ -73,6 +96,7 @@ impl<J: Job> Task<J> {
             work: MaybeUninit::uninit(),
             queue: core::ptr::null_mut(),
             run: Some(Self::run_callback),
+            finish_at_once: None,
             pending: Atomic::new(0),
             errno: Atomic::new(0),
         };
@@ -80,7 +104,8 @@ impl<J: Job> Task<J> {
             place,
             Inner {
                 header,
-                requests: KVec::new(),
+                leftover: Leftover::new(Self::free_without_pages),
+                transfers: KVec::new(),
                 job,
                 pages,
             },
@@ -98,7 +123,12 @@ impl<J: Job> Task<J> {
     }
 
     /// Leaks the task with one count pending, which the caller must give to `finish_one`.
-    fn launch(mut self, queue: &Queue) -> *mut Inner<J> {
+    fn launch(
+        mut self,
+        queue: &Queue,
+        finish_at_once: Option<unsafe fn(*mut Header) -> bool>,
+    ) -> *mut Inner<J> {
+        self.0.header.finish_at_once = finish_at_once;
         self.0.header.queue = queue.0.as_ptr();
         self.0.header.pending = Atomic::new(1);
         self.0.header.errno = Atomic::new(0);
@@ -112,13 +142,42 @@ impl<J: Job> Task<J> {
         let _nofs = NoFs::enter();
         // SAFETY: The work is the first field of the leaked box, which is now ours again.
         let mut task = Self(unsafe { KBox::from_raw(work.cast()) });
-        task.0.requests.clear();
+        task.0.transfers.clear();
         let result = kernel::error::to_result(task.0.header.errno.load(Relaxed));
         J::resume(task, result);
     }
+
+    /// # Safety
+    ///
+    /// `leftover` must be that of a leaked `Task<J>` whose pages have been moved out.
+    unsafe fn free_without_pages(leftover: *mut Leftover) {
+        // SAFETY: By the function's requirements the box is ours. Forgetting the pages keeps them
+        // from being dropped twice.
+        let inner = unsafe { KBox::from_raw(kernel::container_of!(leftover, Inner<J>, leftover)) };
+        core::mem::forget(KBox::into_inner(inner).pages);
+    }
 }
 
-/// Gives up one pending count, and queues the task after the last.
+impl<J: Job<Pages = Folios>> Task<J> {
+    /// # Safety
+    ///
+    /// `header` must be that of a launched `Task<J>` with nothing pending.
+    unsafe fn finish_at_once(header: *mut Header) -> bool {
+        let inner = header.cast::<Inner<J>>();
+        // SAFETY: The header is the first field of the leaked box, which is ours. Once the pages
+        // are moved out, only `free_without_pages` touches it.
+        unsafe {
+            let finished = (*inner).job.finish_at_once(&mut (*inner).pages);
+            if finished {
+                let pages = (&raw const (*inner).pages).read();
+                pages.end_leaving(&raw mut (*inner).leftover);
+            }
+            finished
+        }
+    }
+}
+
+/// Gives up one pending count. After the last, the task is finished or queued.
 ///
 /// # Safety
 ///
@@ -130,7 +189,11 @@ unsafe fn finish_one(header: *mut Header, result: Result) {
         if let Err(error) = result {
             (*header).errno.store(error.to_errno(), Relaxed);
         }
-        if (*header).pending.fetch_sub(1, Full) == 1 {
+        if (*header).pending.fetch_sub(1, Full) != 1 {
+            return;
+        }
+        let finish = (*header).finish_at_once;
+        if (*header).errno.load(Relaxed) != 0 || !finish.is_some_and(|finish| finish(header)) {
             bindings::larder_work_queue((*header).queue, header.cast(), (*header).run);
         }
     }
@@ -138,17 +201,41 @@ unsafe fn finish_one(header: *mut Header, result: Result) {
 
 /// # Safety
 ///
-/// `iocb` must be that of a submitted `Request`, which this completes.
+/// `iocb` must be that of a started `Transfer<File>`, which this completes.
 unsafe extern "C" fn complete_callback(iocb: *mut bindings::kiocb, result: c_long) {
-    let request = iocb.cast::<Request>();
-    // SAFETY: The `kiocb` is the first field of the request, which owns a pending count.
+    let transfer = iocb.cast::<Transfer<File>>();
+    // SAFETY: The `kiocb` is the first field of the transfer, which owns a pending count.
     unsafe {
-        let result = super::file::to_count(result).and_then(|count| {
-            (count == (*request).transfer.len)
-                .then_some(())
-                .ok_or(ENODATA)
-        });
-        finish_one((*request).header, result);
+        let result = super::file::to_count(result)
+            .and_then(|count| (count == (*transfer).len).then_some(()).ok_or(ENODATA));
+        finish_one((*transfer).header, result);
+    }
+}
+
+/// # Safety
+///
+/// `transfer` and `pages` must belong to the launched task of `header`, and the caller must own one
+/// of its counts. A transfer is started only once.
+unsafe fn start(header: *mut Header, transfer: *mut Transfer<File>, pages: &Folios, nowait: bool) {
+    // SAFETY: The added count keeps the transfer, its file and the pages untouched until the one
+    // completion, and the caller's keeps them alive here.
+    unsafe {
+        let (iocb, file) = (transfer.cast::<bindings::kiocb>(), &(*transfer).file);
+        let mut iter = pages.span.part((*transfer).offset, (*transfer).len);
+        bindings::larder_kiocb_init(iocb, file.as_raw(), (*transfer).position as i64, nowait);
+        (*iocb).ki_complete = Some(complete_callback);
+        (*transfer).header = header;
+        (*header).pending.add(1, Relaxed);
+        // Such a disk, like dm-crypt, would fail the read as unsupported.
+        let result = if nowait && !bindings::larder_disk_takes_nowait(file.as_raw()) {
+            EAGAIN.to_errno() as isize
+        } else {
+            let read = || bindings::vfs_iocb_iter_read(file.as_raw(), iocb, &mut iter);
+            file.credentials.apply(read)
+        };
+        if result != -(bindings::EIOCBQUEUED as isize) {
+            complete_callback(iocb, result);
+        }
     }
 }
 
@@ -174,60 +261,30 @@ impl Queue {
     /// Resumes `task` on a worker.
     pub(crate) fn defer<J: Job>(&self, task: Task<J>) {
         // SAFETY: `launch` gives us the count, and the header is the task's first field.
-        unsafe { finish_one(task.launch(self).cast(), Ok(())) }
+        unsafe { finish_one(task.launch(self, None).cast(), Ok(())) }
     }
 
-    /// Starts the transfers, and resumes `task` on a worker after the last. With `nowait`, a
+    /// Starts the transfers, and finishes or resumes `task` after the last. With `nowait`, a
     /// transfer fails rather than wait for a lock. The job must keep this queue alive.
     pub(crate) fn transfer<J: Job<Pages = Folios>>(
         &self,
-        task: Task<J>,
+        mut task: Task<J>,
         transfers: KVec<Transfer<File>>,
         nowait: bool,
     ) {
-        let inner = task.launch(self);
-        let header = inner.cast::<Header>();
-        // SAFETY: Our count keeps the task alive and off the queue, and completions touch only
-        // the header and their own request.
-        let (requests, pages) = unsafe { (&mut (*inner).requests, &(*inner).pages) };
-        // All the room comes first, so that no request moves once it is submitted.
-        let reserved = requests.reserve(transfers.len(), gfp());
-        for transfer in transfers {
-            let mut iter = pages.span.part(transfer.offset, transfer.len);
-            let request = requests.spare_capacity_mut().as_mut_ptr().cast::<Request>();
-            let iocb = MaybeUninit::uninit();
-            if requests
-                .push_within_capacity(Request {
-                    iocb,
-                    header,
-                    transfer,
-                })
-                .is_err()
-            {
-                break;
+        task.0.transfers = transfers;
+        let inner = task.launch(self, Some(Task::<J>::finish_at_once));
+        // SAFETY: The count from `launch` keeps the task alive and in our hands until we give it
+        // up. Meanwhile completions touch only the header and their own transfer.
+        unsafe {
+            let (first, count) = ((*inner).transfers.as_mut_ptr(), (*inner).transfers.len());
+            for index in 0..count {
+                start(inner.cast(), first.add(index), &(*inner).pages, nowait);
             }
-            // SAFETY: `request` is the element just pushed. It, its file and the pages belong to
-            // the task, which the added count keeps untouched until the one completion.
-            unsafe {
-                let (iocb, transfer) = (request.cast::<bindings::kiocb>(), &(*request).transfer);
-                let file = transfer.file.as_raw();
-                bindings::larder_kiocb_init(iocb, file, transfer.position as i64, nowait);
-                (*iocb).ki_complete = Some(complete_callback);
-                (*header).pending.add(1, Relaxed);
-                let credentials = &transfer.file.credentials;
-                // Such a disk, like dm-crypt, would fail the read as unsupported.
-                let result = if nowait && !bindings::larder_disk_takes_nowait(file) {
-                    EAGAIN.to_errno() as isize
-                } else {
-                    credentials.apply(|| bindings::vfs_iocb_iter_read(file, iocb, &mut iter))
-                };
-                if result != -(bindings::EIOCBQUEUED as isize) {
-                    complete_callback(iocb, result);
-                }
-            }
+            bindings::larder_flush_plug();
+            (*inner).job.while_transferring();
+            finish_one(inner.cast(), Ok(()));
         }
-        // SAFETY: This gives up the count from `launch`.
-        unsafe { finish_one(header, reserved.map_err(Error::from)) }
     }
 
     /// Waits for the tasks that are queued or running.

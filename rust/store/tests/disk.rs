@@ -344,7 +344,11 @@ impl Disk for SimulatedDisk {
             task.parts().1.put(transfer.offset, &bytes);
             (bytes.len() == transfer.len).then_some(()).ok_or(ENODATA)
         });
-        J::resume(task, result);
+        let (job, pages) = task.parts();
+        job.while_transferring();
+        if result.is_err() || !job.finish_at_once(pages) {
+            J::resume(task, result);
+        }
     }
 }
 

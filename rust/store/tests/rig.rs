@@ -137,8 +137,9 @@ impl Rig {
         let outcome: Arc<Mutex<Outcome>> =
             Arc::pin_init(new_mutex!(Err(ReadError::WouldWait)), gfp())?;
         let place = outcome.clone();
-        let done =
-            move |pages, result: Result<(), ReadError>, _| *place.lock() = result.map(|()| pages);
+        let done = move |pages: &mut _, result: Result<(), ReadError>, _| {
+            *place.lock() = result.map(|()| core::mem::take(pages))
+        };
         Store::read(&self.store, object.clone(), bytes.start, pages, 0, done);
         let mut outcome = outcome.lock();
         core::mem::replace(&mut *outcome, Err(ReadError::Gone))

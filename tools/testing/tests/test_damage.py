@@ -6,6 +6,7 @@ from itertools import cycle
 from pathlib import Path
 
 from harness import KiB, MiB, commit, run, test
+from tests.access import PAGE, read_ranges
 from tests.control import configure
 from tests.hardship import DAMAGE, overwrite, segment_files, swap
 from tests.workload import FileSet
@@ -152,6 +153,25 @@ def bad_blocks_cost_little_and_are_logged_once(g, protocol):
     assert len(g.log.lines("larder: ")) == lines + 1
     assert g.fill(share, "file") <= 6 * MiB
     assert share.verify("file") == 0
+
+
+@test(debug=True)
+def single_bad_block_is_caught_among_small_reads(g):
+    """Such reads are verified in the disk's interrupt, which leaves a failure to a worker."""
+    g.cache.load(size="1G")
+    share = g.share("nfs3")
+    contents = share.put("file", 2 * MiB + 100)
+    g.fill(share, "file")
+    (segment,) = segment_files(g)
+    stored = bytearray(segment.read_bytes())
+    stored[stored.index(contents[MiB : MiB + 64]) + PAGE - 1] ^= 1
+    overwrite(segment, stored)
+
+    pages = [(at, PAGE) for at in range(0, len(contents), 16 * PAGE)]
+    before = g.cache.stats()
+    assert read_ranges(share, "file", pages) == PAGE
+    counted = g.cache.since(before)
+    assert (counted["checksum_failures"], counted["hit_requests"]) == (1, len(pages) - 1)
 
 
 @test()

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Wider read-ahead for sequential readers of cached data.
+//!
+//! NFS reads 128 KiB ahead, which is too little to keep a disk busy or to hide the time that
+//! verifying takes. The kernel keeps a reader's window at the size that it was widened to.
+
+use core::ops::Range;
+
+const KIB: u64 = 1 << 10;
+/// A smaller window has not grown yet, or is meant to be small.
+pub(super) const NARROWEST: u64 = 64 * KIB;
+/// From 2 MiB on, the kernel would make folios of two chunks, which miss unless both are cached.
+const WIDTHS: [u64; 4] = [256 * KIB, 512 * KIB, 1024 * KIB, 1536 * KIB];
+/// Two windows can be ahead of a reader who stops, so at most half as much again is read.
+const BYTES_TO_EARN_ONE: u64 = 4;
+
+/// The windows of a file that have followed on from each other.
+#[derive(Default)]
+pub(super) struct Streak {
+    bytes: Range<u64>,
+    /// Widening adds single pages, so it is not repeated if the kernel trims the window.
+    granted: u64,
+}
+
+impl Streak {
+    /// Adds a window. Returns a later end for it, if it has earned one and all is cached that far.
+    pub(super) fn follow(
+        &mut self,
+        window: Range<u64>,
+        is_cached: impl FnOnce(Range<u64>) -> bool,
+    ) -> Option<u64> {
+        if window.start != self.bytes.end {
+            (self.bytes.start, self.granted) = (window.start, 0);
+        }
+        self.bytes.end = window.end;
+        let earned = (window.start - self.bytes.start) / BYTES_TO_EARN_ONE;
+        let width = WIDTHS.into_iter().rfind(|&width| width <= earned)?;
+        let end = window.start.checked_add(width)?;
+        (width > self.granted && end > window.end && is_cached(window.start..end)).then(|| {
+            (self.bytes.end, self.granted) = (end, width);
+            end
+        })
+    }
+}
+
+#[cfg(larder_kunit)]
+#[kernel::prelude::kunit_tests(larder_streak)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = KIB << 10;
+
+    /// Offers `bytes` in windows of 128 KiB that keep any width they are given, as the kernel's
+    /// do, and returns the last width.
+    fn stream(streak: &mut Streak, mut bytes: Range<u64>, cached: u64) -> u64 {
+        let mut width = 128 * KIB;
+        while !bytes.is_empty() {
+            let window = bytes.start..bytes.start + width;
+            let end = streak.follow(window.clone(), |wanted| wanted.end <= cached);
+            width = end.unwrap_or(window.end) - window.start;
+            bytes.start += width;
+        }
+        width
+    }
+
+    #[test]
+    fn width_follows_what_has_been_read() {
+        for (len, width) in [(1, 128), (2, 256), (4, 512), (6, 1024), (100, 1536)] {
+            let last = stream(&mut Streak::default(), 0..len * MIB, u64::MAX);
+            assert_eq!(last, width * KIB);
+        }
+    }
+
+    #[test]
+    fn a_jump_starts_again() {
+        let mut streak = Streak::default();
+        stream(&mut streak, 0..20 * MIB, u64::MAX);
+        assert_eq!(stream(&mut streak, 40 * MIB..42 * MIB, u64::MAX), 256 * KIB);
+    }
+
+    #[test]
+    fn nothing_uncached_is_added() {
+        let last = stream(&mut Streak::default(), 0..20 * MIB, 3 * MIB);
+        assert_eq!(last, 512 * KIB);
+    }
+
+    #[test]
+    fn a_trimmed_window_is_not_widened_again() {
+        let mut streak = Streak::default();
+        stream(&mut streak, 0..20 * MIB, u64::MAX);
+        let start = streak.bytes.end;
+        assert_eq!(streak.follow(start..start + MIB, |_| true), None);
+    }
+}

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of a hit: where each lies, and how it gets into the reader's pages.
+
+use super::{
+    checksums::Checksums,
+    disk::{Disk, Pages, Transfer},
+    extents::blocks_of,
+    fill::{access, by_chunk},
+    format::BLOCK,
+    object::{Name, Object},
+    reader::{ReadError, Wait},
+    segment::Segment,
+    windows::whole_blocks,
+    Store,
+};
+use crate::sys::memory::gfp;
+use core::ops::Range;
+use kernel::{prelude::*, sync::Arc};
+
+/// Bytes that lie together both in the file and in a segment.
+pub(super) struct Run<D: Disk> {
+    pub(super) segment: Arc<Segment<D::File>>,
+    in_file: Range<u64>,
+    /// What has not been copied from memory, as bytes of the segment.
+    rest: Range<u32>,
+    /// Where the start of that goes in the pages.
+    offset: usize,
+    /// How far in the segment the reader is likely to go on.
+    likely: u32,
+    checksums: Option<Checksums>,
+}
+
+impl<D: Disk> Run<D> {
+    /// The runs that make up `bytes` of a file.
+    pub(super) fn plan(
+        store: &Store<D>,
+        object: &Object,
+        bytes: &Range<u64>,
+    ) -> Result<KVec<Self>, ReadError> {
+        let (mut runs, size) = (KVec::<Self>::new(), object.size());
+        let guard = object.extents.lock();
+        let extents = guard.as_ref().ok_or(ReadError::Gone)?;
+        let mut blocks = blocks_of(bytes);
+        while !blocks.is_empty() {
+            let whole = extents.first_in(&blocks).ok_or(ReadError::Gone)?;
+            let extent = whole
+                .slice(&blocks)
+                .filter(|part| part.start() == blocks.start);
+            let extent = extent.ok_or(ReadError::Gone)?;
+            blocks.start = extent.end();
+
+            let (offset, len) = (extent.offset(), extent.len(size));
+            let in_file = offset..offset + u64::from(len);
+            let rest = extent.position..extent.position + len;
+            // Who reads the start of a small file mostly reads all of it.
+            let likely = if bytes.start == 0 {
+                whole.position + whole.len(size)
+            } else {
+                0
+            };
+            match runs.last_mut() {
+                Some(run) if (run.segment.number, run.rest.end) == (extent.segment, rest.start) => {
+                    (run.in_file.end, run.rest.end, run.likely) = (in_file.end, rest.end, likely);
+                }
+                _ => {
+                    let run = Self {
+                        segment: store.segment(extent.segment).ok_or(ReadError::Gone)?,
+                        in_file,
+                        rest,
+                        offset: (offset - bytes.start) as usize,
+                        likely,
+                        checksums: None,
+                    };
+                    runs.push(run, gfp())?;
+                }
+            }
+        }
+        Ok(runs)
+    }
+
+    pub(super) fn tell_policy(&self, store: &Store<D>, name: &Name) {
+        let mut policy = store.policy.lock();
+        for part in by_chunk(self.in_file.clone()) {
+            policy.hit(access(name, &part), self.segment.number);
+        }
+    }
+
+    /// Copies the end that is not written yet.
+    fn copy_staged(&mut self, store: &Store<D>, pages: &mut D::Pages) -> Result<(), ReadError> {
+        while !self.rest.is_empty() && self.rest.end > self.segment.written() {
+            let Some(piece) = store.log.lock().piece_at(&self.segment, self.rest.end - 1) else {
+                // A batch leaves the log only after it counts as written, or when it is abandoned.
+                return (self.rest.end <= self.segment.written())
+                    .then_some(())
+                    .ok_or(ReadError::Gone);
+            };
+            let origin = piece.entry.position;
+            let start = origin.max(self.rest.start);
+            let bytes = piece
+                .bytes()
+                .get((start - origin) as usize..(self.rest.end - origin) as usize);
+            pages.put(
+                self.offset + (start - self.rest.start) as usize,
+                bytes.ok_or(ReadError::Gone)?,
+            );
+            self.rest.end = start;
+        }
+        Ok(())
+    }
+
+    /// Serves the run from memory, or returns the transfer that it needs.
+    pub(super) fn prepare(
+        &mut self,
+        store: &Arc<Store<D>>,
+        large: bool,
+        pages: &mut D::Pages,
+        wait: Wait,
+    ) -> Result<Option<Transfer<D::File>>, ReadError> {
+        self.copy_staged(store, pages)?;
+        let blocks = whole_blocks(&self.rest);
+        let direct =
+            large && blocks.start == self.rest.start && self.offset + blocks.len() <= pages.len();
+        if direct && !self.rest.is_empty() {
+            let file = self.segment.handle().ok_or(ReadError::Gone)?;
+            let position = blocks.start.into();
+            return Ok(Some(Transfer::new(
+                file,
+                position,
+                self.offset,
+                blocks.len(),
+            )));
+        }
+        let (segment, wanted) = (&self.segment, self.rest.clone());
+        let next = store.read_through_windows(segment, wanted, self.likely, wait, |bytes| {
+            pages.put(self.offset, bytes);
+            self.offset += bytes.len();
+            self.rest.start += bytes.len() as u32;
+            Ok(())
+        })?;
+        if let Some(position) = next {
+            store.prefetch(segment, position);
+        }
+        Ok(None)
+    }
+
+    /// Whether `prepare` has left anything to a transfer.
+    pub(super) fn is_direct(&self) -> bool {
+        !self.rest.is_empty()
+    }
+
+    pub(super) fn load_checksums(&mut self, store: &Store<D>, wait: Wait) -> Result<(), ReadError> {
+        if self.checksums.is_none() {
+            self.checksums =
+                Some(store.checksums(&self.segment, &whole_blocks(&self.rest), wait)?);
+        }
+        Ok(())
+    }
+
+    /// Checks what was transferred, in the pages themselves, if its checksums are loaded.
+    pub(super) fn is_intact(&self, pages: &mut D::Pages) -> bool {
+        let Some(checksums) = &self.checksums else {
+            return false;
+        };
+        let (blocks, mut checked, mut intact) = (whole_blocks(&self.rest), 0, true);
+        pages.visit(self.offset, blocks.len(), |piece| {
+            let (position, skipped) = (blocks.start + checked as u32, checked / BLOCK as usize);
+            intact &= checksums.verify(&self.segment, position, skipped, piece);
+            checked += piece.len();
+        });
+        intact && checked == blocks.len()
+    }
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How far the disk is read ahead of a reader of small files.
+
+use super::{
+    disk::Medium,
+    rig::{settings, File, Rig},
+};
+use crate::store::{limits::MIB, Lane};
+use crate::sys::memory::gfp;
+use kernel::prelude::*;
+
+const FILES: usize = 200;
+const LEN: usize = 16 << 10;
+const WINDOW: usize = 512 << 10;
+
+fn file(number: usize) -> File {
+    File::new(number, 0, LEN as u64)
+}
+
+fn filled() -> Result<Rig> {
+    let mut rig = Rig::open(Medium::new(0)?, settings(1024 * MIB, 64 * MIB))?;
+    let source = KVVec::from_elem(1, LEN, gfp())?;
+    for number in 0..FILES {
+        rig.fill(&file(number), 0..LEN as u64, Lane::Main, &source)?;
+    }
+    rig.commit();
+    Ok(rig)
+}
+
+/// Reads a file, and returns how much data has come from the disk so far.
+fn read(rig: &Rig, number: usize) -> Result<usize> {
+    let object = rig.find(&file(number)).ok_or(ENOENT)?;
+    let bytes = rig.read(&object, &(0..LEN as u64)).map_err(|_| EIO)?;
+    let intact = bytes.iter().all(|&byte| byte == 1);
+    let total = rig.medium.state.lock().data_bytes_read;
+    intact.then_some(total).ok_or(EIO)
+}
+
+#[kunit_tests(larder_windows)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_window_is_loaded_before_it_is_needed() -> Result {
+        let rig = filled()?;
+        for number in 0..FILES {
+            let ahead = read(&rig, number)? - (number + 1) * LEN;
+            assert!(ahead <= 2 * WINDOW);
+            if (FILES / 4..FILES * 3 / 4).contains(&number) {
+                assert!(ahead >= WINDOW / 2);
+            }
+        }
+        assert_eq!(read(&rig, FILES - 1)?, FILES * LEN);
+        Ok(())
+    }
+
+    #[test]
+    fn another_order_reads_nothing_ahead() -> Result {
+        let rig = filled()?;
+        for (count, number) in (0..FILES).rev().enumerate() {
+            assert_eq!(read(&rig, number)?, (count + 1) * LEN);
+        }
+        Ok(())
+    }
+}

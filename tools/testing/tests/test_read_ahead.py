@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Sequential readers of cached data get wider read-ahead, and nobody else does."""
+
+import os
+
+from harness import KiB, MiB, assert_same, test, wait_for
+from harness.monitoring import fscache_stats
+from tests.access import opened, read_ranges, set_read_ahead
+
+SIZE = 24 * MiB + 1234
+PIECE = 64 * KiB
+# NFS's own window, and the most that Larder makes of it.
+WINDOW, WIDEST = 128 * KiB, 1536 * KiB
+
+
+def prepare(g, protocol, cached):
+    """A file whose first bytes are on the cache's disk, and nothing in memory."""
+    g.cache.load()
+    share = g.share(protocol)
+    contents = share.put("file", SIZE)
+    assert read_ranges(share, "file", [(0, cached)]) == cached
+    share.remount()
+    g.cache.reload()
+    set_read_ahead(share, WINDOW // KiB)
+    return share, contents
+
+
+def read_in_order(g, share, expected, piece=PIECE, advice=os.POSIX_FADV_NORMAL):
+    """Returns the bytes that the server sent, and the change in Larder's counters."""
+    before = g.cache.stats()
+    with share.traffic() as traffic, opened(share.path / "file") as fd:
+        os.posix_fadvise(fd, 0, 0, advice)
+        got = b"".join(os.read(fd, piece) for _ in range(0, len(expected), piece))
+        wait_for(lambda: fscache_stats()["Objs.rr"] == 0, "read-ahead to end")
+    assert_same(got, expected, "file")
+    return traffic.bytes, g.cache.since(before)
+
+
+@test(each=["nfs3", "nfs4.2"], debug=["nfs3"])
+def cached_file_is_read_in_large_pieces(g, protocol):
+    share, contents = prepare(g, protocol, SIZE)
+    sent, counted = read_in_order(g, share, contents)
+    assert (sent, counted["hit_bytes"]) == (0, SIZE)
+    assert counted["hit_requests"] < SIZE / WINDOW / 4
+
+
+@test()
+def reader_who_stops_has_cost_at_most_half_as_much_again(g):
+    share, contents = prepare(g, "nfs3", SIZE)
+    for length in (MiB, 2 * MiB + PIECE, 7 * MiB):
+        sent, counted = read_in_order(g, share, contents[:length])
+        assert sent == 0
+        assert length <= counted["hit_bytes"] <= length * 3 // 2 + 2 * WINDOW
+        share.remount()
+
+
+@test()
+def random_advice_is_obeyed(g):
+    share, contents = prepare(g, "nfs3", SIZE)
+    length = 8 * MiB
+    sent, counted = read_in_order(g, share, contents[:length], advice=os.POSIX_FADV_RANDOM)
+    assert (sent, counted["hit_bytes"]) == (0, length)
+    assert counted["hit_requests"] == length // PIECE
+
+
+@test()
+def small_window_stays_small(g):
+    share, contents = prepare(g, "nfs3", SIZE)
+    length, window = 4 * MiB, 32 * KiB
+    set_read_ahead(share, window // KiB)
+    sent, counted = read_in_order(g, share, contents[:length], piece=window // 2)
+    assert sent == 0
+    assert length <= counted["hit_bytes"] <= length + 2 * window
+
+
+@test()
+def misses_are_not_widened(g):
+    share, contents = prepare(g, "nfs3", PIECE)
+    sent, _ = read_in_order(g, share, contents[: 10 * MiB])
+    assert 10 * MiB - PIECE <= sent <= 10 * MiB + 2 * WINDOW
+
+
+@test()
+def wide_window_runs_on_into_misses(g):
+    cached, length = 9 * MiB, 16 * MiB
+    share, contents = prepare(g, "nfs3", cached)
+    sent, _ = read_in_order(g, share, contents[:length])
+    assert length - cached <= sent <= length - cached + 2 * WIDEST
+    share.remount()
+    # A folio that is partly cached is fetched whole.
+    assert 0 <= g.fill(share, "file") - (SIZE - cached - sent) < MiB
+    assert share.verify("file") == 0
