@@ -3,6 +3,7 @@
 
 import fcntl
 import os
+from pathlib import Path
 
 from harness import Cachefiles, Disk, Larder, run, wait_for
 from harness.monitoring import latency
@@ -11,6 +12,7 @@ from ..model import CACHEFILES, LARDER, NONE, UNBACKED
 from .meters import cache_operations
 
 LARDER_IOC_SYNC = 0xDA07
+DIRECTORY = Path("/sys/module/larder/parameters/dir")
 
 
 class Backend:
@@ -94,7 +96,9 @@ class LarderBackend(Storing):
             os.close(device)
 
     def forget(self) -> None:
-        self.cache.reload()
+        # Loading it anew would make an emulator translate its code again.
+        for directory in ("", self.cache.dir):
+            DIRECTORY.write_text(f"{directory}\n")
 
     def counters(self) -> dict[str, int]:
         counters = self.cache.stats()

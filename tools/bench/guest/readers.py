@@ -25,6 +25,11 @@ def tar(top: str) -> Reader:
     return command("tar", "-cf", "/dev/zero", "-C", CLIENT, top)
 
 
+def opens(top: str) -> Reader:
+    """Walks the tree and opens each file, as tar does, but reads none."""
+    return command("find", CLIENT / top, "-type", "f", "-exec", "head", "-qc0", "{}", "+")
+
+
 def fio(*options: str) -> Reader:
     """Buffered I/O, timed without fio's start-up."""
     common = "--thread --ioengine=psync --invalidate=0 --allow_file_create=0 --group_reporting"

@@ -36,6 +36,7 @@ class Source(Enum):
     DISK = auto()
     PAGE_CACHE = auto()
     MIXED = auto()
+    NOWHERE = auto()
 
 
 @cache
@@ -135,7 +136,7 @@ class Trial:
     def _check_source(self, sample: Sample, source: Source) -> None:
         sent = sample["server_bytes"] / sample["bytes"]
         reads, writes = sample["cache_reads"], sample["cache_writes"]
-        if source is Source.PAGE_CACHE:
+        if source in (Source.PAGE_CACHE, Source.NOWHERE):
             sound = sent <= TOLERANCE and not reads
         elif not self.backend.stores:
             sound = (source is Source.MIXED or sent >= 1 - TOLERANCE) and not reads

@@ -46,6 +46,10 @@ def shuffled(trial: Trial) -> None:
     some = data.select(EXPORT, random.Random(0).sample(files.names, len(files.names) // 20 + 1))
     with trial.mounted():
         cold_then_warm(trial, files, readers.tar(top))
+        if not trial.backend.stores:
+            # No backend can make the warm tar faster than this.
+            trial.chill()
+            trial.measure("opens only", Source.NOWHERE, files, readers.opens(top))
         # These are short beside the fill, so each round can afford a median of its own.
         for _ in range(3):
             trial.chill()

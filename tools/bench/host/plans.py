@@ -8,7 +8,7 @@ WORKLOADS = {
     "cat100": "cat of 100 MiB: cold, from the page cache, and from a warm disk",
     "cat200": "the same with 200 MiB",
     "tar": "tar of 20,443 kernel source files, in those three states",
-    "tree": "that tar cold and warm, then a random twentieth of the files, shuffled",
+    "tree": "that tar cold and warm, its opens alone, and a twentieth of it shuffled",
     "random": "4,000 random reads of 4 KiB in 200 MiB, cold and warm",
     "parallel": "16 readers of 16 MiB each, cold and warm",
     "scattered": "512 MiB filled in random 16 KiB pieces, then read in order",
