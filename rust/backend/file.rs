@@ -167,7 +167,11 @@ impl CachedFile {
     /// the stamp is not checked.
     pub(super) fn widen(&self, window: &ReadAhead) -> Option<u64> {
         let bytes = window.bytes();
-        if bytes.end - bytes.start < NARROWEST || !window.is_sequential() {
+        // Long misses of single pages would expose netfs's fault: see `larder_folioq_step`.
+        if bytes.end - bytes.start < NARROWEST
+            || !window.has_large_folios()
+            || !window.is_sequential()
+        {
             return None;
         }
         let State { streak, object, .. } = &mut *self.state.lock();

@@ -21,6 +21,7 @@ pub(super) struct Streak {
     bytes: Range<u64>,
     /// Widening adds single pages, so it is not repeated if the kernel trims the window.
     granted: u64,
+    last_len: u64,
 }
 
 impl Streak {
@@ -34,11 +35,16 @@ impl Streak {
             (self.bytes.start, self.granted) = (window.start, 0);
         }
         self.bytes.end = window.end;
+        // Memory ran short, perhaps. The kernel would then add our part to a size we cannot see.
+        let len = window.end - window.start;
+        if len < core::mem::replace(&mut self.last_len, len) {
+            return None;
+        }
         let earned = (window.start - self.bytes.start) / BYTES_TO_EARN_ONE;
         let width = WIDTHS.into_iter().rfind(|&width| width <= earned)?;
         let end = window.start.checked_add(width)?;
         (width > self.granted && end > window.end && is_cached(window.start..end)).then(|| {
-            (self.bytes.end, self.granted) = (end, width);
+            (self.bytes.end, self.granted, self.last_len) = (end, width, width);
             end
         })
     }
@@ -90,6 +96,15 @@ mod tests {
         let mut streak = Streak::default();
         stream(&mut streak, 0..20 * MIB, u64::MAX);
         let start = streak.bytes.end;
-        assert_eq!(streak.follow(start..start + MIB, |_| true), None);
+        for start in [start, start + MIB] {
+            assert_eq!(streak.follow(start..start + MIB, |_| true), None);
+        }
+    }
+
+    #[test]
+    fn a_window_that_was_cut_short_is_not_widened() {
+        let mut streak = Streak::default();
+        streak.follow(0..MIB, |_| true);
+        assert_eq!(streak.follow(MIB..MIB + 128 * KIB, |_| true), None);
     }
 }

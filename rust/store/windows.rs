@@ -14,7 +14,7 @@ use super::{
 };
 use crate::sys::{errno::ENODATA, memory::gfp};
 use core::ops::Range;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{alloc::AllocError, prelude::*, sync::Arc};
 
 const MAX_WINDOWS: usize = 64;
 /// The first size that reads ahead, and the most that is read when memory is short.
@@ -48,8 +48,8 @@ struct Found {
 }
 
 /// A window that is being read from the disk.
-#[derive(Clone, PartialEq, Eq)]
 struct Load {
+    id: u64,
     sequence: u64,
     range: Range<u32>,
 }
@@ -58,6 +58,7 @@ pub(super) struct Windows {
     /// The least recently used comes first.
     loaded: KVec<Window>,
     loading: KVec<Load>,
+    loads_begun: u64,
 }
 
 impl Windows {
@@ -65,6 +66,7 @@ impl Windows {
         Self {
             loaded: KVec::new(),
             loading: KVec::new(),
+            loads_begun: 0,
         }
     }
 
@@ -74,9 +76,24 @@ impl Windows {
         self.loaded.iter().rposition(holds)
     }
 
-    fn is_loading(&self, sequence: u64, position: u32) -> bool {
-        let holds = |load: &Load| load.sequence == sequence && load.range.contains(&position);
-        self.loading.iter().any(holds)
+    /// The id of a load that will bring `position`.
+    fn load_for(&self, sequence: u64, position: u32) -> Option<u64> {
+        let holds = |load: &&Load| load.sequence == sequence && load.range.contains(&position);
+        self.loading.iter().find(holds).map(|load| load.id)
+    }
+
+    fn begin_load(&mut self, sequence: u64, range: Range<u32>) -> Result<u64, AllocError> {
+        self.loads_begun += 1;
+        let id = self.loads_begun;
+        self.loading.push(
+            Load {
+                id,
+                sequence,
+                range,
+            },
+            gfp(),
+        )?;
+        Ok(id)
     }
 
     /// The window that holds the start of `wanted`.
@@ -203,45 +220,45 @@ impl<D: Disk> Store<D> {
         likely: u32,
         wait: Wait,
     ) -> Result<Found, ReadError> {
-        let mut windows = self.windows.lock();
-        loop {
-            if let Some(found) = windows.serve(segment.sequence, wanted) {
+        let (sequence, mut windows) = (segment.sequence, self.windows.lock());
+        if let Some(found) = windows.serve(sequence, wanted) {
+            return Ok(found);
+        }
+        wait.permit()?;
+        // Only one load is awaited, or readers of a bad block would time out one after another.
+        if let Some(id) = windows.load_for(sequence, wanted.start) {
+            while windows.loading.iter().any(|load| load.id == id) {
+                self.window_loaded.wait(&mut windows);
+            }
+            if let Some(found) = windows.serve(sequence, wanted) {
                 return Ok(found);
             }
-            wait.permit()?;
-            if !windows.is_loading(segment.sequence, wanted.start) {
-                break;
-            }
-            self.window_loaded.wait(&mut windows);
         }
-        let ahead = windows.read_ahead(segment.sequence, wanted.start);
+        let ahead = windows.read_ahead(sequence, wanted.start);
         let blocks = whole_blocks(&(wanted.start..wanted.end.max(likely).min(segment.written())));
         let len = (blocks.end - blocks.start)
             .max(ahead - ahead % BLOCK)
             .min(LARGEST)
             .min(segment.written() - blocks.start);
         let (len, charge) = self.charge_window(&mut windows, len)?;
-        let load = Load {
-            sequence: segment.sequence,
-            range: blocks.start..blocks.start + len,
-        };
-        windows.loading.push(load.clone(), gfp())?;
+        let range = blocks.start..blocks.start + len;
+        let id = windows.begin_load(sequence, range.clone())?;
         drop(windows);
 
-        let buffer = read_window(segment, &load.range, charge);
+        let buffer = read_window(segment, &range, charge);
         let mut windows = self.windows.lock();
-        windows.loading.retain(|other| *other != load);
+        windows.loading.retain(|load| load.id != id);
         self.window_loaded.notify_all();
         let found = Found {
-            start: load.range.start,
+            start: range.start,
             buffer: buffer?,
             next: None,
         };
         if self.window_memory.get() <= self.budget().windows {
             windows.add(Window {
-                sequence: load.sequence,
-                served: wanted.end.min(load.range.end) - wanted.start,
-                range: load.range,
+                sequence,
+                served: wanted.end.min(range.end) - wanted.start,
+                range,
                 buffer: found.buffer.clone(),
                 leads: ahead == LARGEST,
             });

@@ -126,6 +126,11 @@ impl ReadAhead {
         // SAFETY: By the type invariant.
         unsafe { bindings::larder_starts_at_readahead_mark(self.0) }
     }
+
+    pub(crate) fn has_large_folios(&self) -> bool {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::larder_has_large_folios(self.0) }
+    }
 }
 
 /// What remains of a read.
@@ -144,7 +149,8 @@ impl ReadRequest<'_> {
         )
     }
 
-    /// The sizes of the remaining folios; none unless the read stands at the start of one.
+    /// The sizes of the remaining folios; none unless the read stands at the start of one. Two that
+    /// netfs must not be cut between count as one.
     pub(crate) fn folio_sizes(&self) -> impl Iterator<Item = usize> + '_ {
         let mut slot = 0;
         // SAFETY: The parent's iterator is valid, and only our caller advances it.
@@ -153,7 +159,7 @@ impl ReadRequest<'_> {
         };
         core::iter::from_fn(move || {
             // SAFETY: The part of the queue that has not been issued yet stays as it is.
-            let size = unsafe { bindings::larder_folioq_next_size(&mut queue, &mut slot) };
+            let size = unsafe { bindings::larder_folioq_step(&mut queue, &mut slot) };
             (size > 0).then_some(size)
         })
     }

@@ -218,14 +218,27 @@ const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsign
 	return iter->folioq;
 }
 
-/* Step over one folio and return its size, or 0 at the end. */
-size_t larder_folioq_next_size(const struct folio_queue **queue, unsigned int *slot)
+/*
+ * Step to the next place where a read may be cut, and return the bytes passed,
+ * or 0 at the end. That is one folio, or two across the end of a queue: cut
+ * there, netfs_mark_copy_to_cache() keeps a pointer to a queue that the
+ * collector may free.
+ */
+size_t larder_folioq_step(const struct folio_queue **queue, unsigned int *slot)
 {
-	while (*queue && *slot >= folioq_count((struct folio_queue *)*queue)) {
+	size_t size = 0;
+
+	while (*queue) {
+		unsigned int count = folioq_count((struct folio_queue *)*queue);
+
+		if (*slot < count)
+			size += folioq_folio_size(*queue, (*slot)++);
+		if (*slot < count)
+			break;
 		*queue = (*queue)->next;
 		*slot = 0;
 	}
-	return *queue ? folioq_folio_size(*queue, (*slot)++) : 0;
+	return size;
 }
 
 loff_t larder_inode_size(const struct inode *inode)
@@ -302,6 +315,11 @@ bool larder_starts_at_readahead_mark(const struct netfs_io_request *rreq)
 	struct folio *folio = xa_load(&rreq->mapping->i_pages, rreq->start >> PAGE_SHIFT);
 
 	return folio && !xa_is_value(folio) && folio_test_readahead(folio);
+}
+
+bool larder_has_large_folios(const struct netfs_io_request *rreq)
+{
+	return mapping_large_folio_support(rreq->mapping);
 }
 
 void larder_assign_bit(unsigned int bit, unsigned long *flags, bool value)

@@ -5,7 +5,7 @@ import os
 
 from harness import KiB, MiB, assert_same, test, wait_for
 from harness.monitoring import fscache_stats
-from tests.access import opened, read_ranges, set_read_ahead
+from tests.access import PAGE, opened, read_ranges, set_read_ahead
 
 SIZE = 24 * MiB + 1234
 PIECE = 64 * KiB
@@ -90,3 +90,13 @@ def wide_window_runs_on_into_misses(g):
     # A folio that is partly cached is fetched whole.
     assert 0 <= g.fill(share, "file") - (SIZE - cached - sent) < MiB
     assert share.verify("file") == 0
+
+
+@test()
+def read_is_not_cut_at_the_end_of_a_folio_queue(g):
+    """netfs could then use the queue after freeing it, so the folio before is fetched again."""
+    pages_per_queue = 31
+    cached, length = 3 * pages_per_queue * PAGE, 4 * pages_per_queue * PAGE
+    share, _ = prepare(g, "nfs3", cached)
+    set_read_ahead(share, length // KiB)
+    assert read_ranges(share, "file", [(0, length)]) == length - cached + PAGE
