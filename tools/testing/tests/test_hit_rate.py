@@ -9,6 +9,8 @@ from tests.workload import FileSet, Zeros
 
 SIZE = 200 * MiB
 FILE = 256 * KiB
+# Each test has one reader, and an emulator runs one processor faster than two.
+ONE_CPU = "--cpus 1"
 
 
 def start(g):
@@ -28,7 +30,7 @@ def report(g, shares):
     assert disk_usage(g) <= SIZE
 
 
-@test(timeout=400)
+@test(timeout=400, vm=ONE_CPU)
 def new_set_beside_open_files(g):
     share = start(g)
     held = FileSet(share, "held", 40, 10 * MiB).create()
@@ -40,7 +42,7 @@ def new_set_beside_open_files(g):
     assert shares[3] >= 0.9
 
 
-@test(timeout=400)
+@test(timeout=400, vm=ONE_CPU)
 def hot_set_survives_a_scan(g):
     share = start(g)
     hot = FileSet(share, "hot", 100, MiB).create()
@@ -52,7 +54,7 @@ def hot_set_survives_a_scan(g):
     assert shares[2] >= 0.9
 
 
-@test(each=["in_order", "shuffled"], timeout=600)
+@test(each=["in_order", "shuffled"], timeout=600, vm=ONE_CPU)
 def epochs(g, order):
     files = FileSet(start(g), "files", 250 * MiB // FILE, FILE).create()
     generator = random.Random(1)
@@ -65,14 +67,14 @@ def epochs(g, order):
     assert shares[4] >= 0.65
 
 
-@test(timeout=400)
+@test(timeout=400, vm=ONE_CPU)
 def file_twice_the_size(g):
     shares = passes(g, FileSet(start(g), "file", 1, 400 * MiB).create(), 4)
     report(g, shares)
     assert min(shares[2:]) >= 0.35
 
 
-@test(timeout=400)
+@test(timeout=400, vm=ONE_CPU)
 def working_set_moves(g):
     share = start(g)
     old, new = (FileSet(share, name, 150, MiB).create() for name in ("old", "new"))
