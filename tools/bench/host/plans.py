@@ -35,7 +35,8 @@ QUICK = [
 ]
 
 DEFAULT = [
-    Job("tree", 1, 1),
+    # A pass lasts long enough for a shared host's speed to drift, so one round says little.
+    Job("tree"),
     Job("cat200", repeat=5),
     Job("random", 0.5, 5),
     Job("parallel", 0.5, 5),
