@@ -57,7 +57,7 @@ kernel_is_current() {
 build_kernel() {
 	! kernel_is_current "$1" || return 0
 	local build=$LINUX_DIR/$1
-	say "building the $1 kernel, Linux $LINUX (10 to 20 minutes on two cores, once)"
+	say "building the $1 kernel, Linux $LINUX (10 to 30 minutes on two cores, once)"
 	mkdir -p "$build"
 	rm -f "$build/stamp"
 	configure_kernel "$1"
