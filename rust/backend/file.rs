@@ -176,10 +176,7 @@ impl CachedFile {
         }
         let State { streak, object, .. } = &mut *self.state.lock();
         let object = object.as_ref()?;
-        streak.follow(bytes, |bytes| {
-            let run = object.cached_run(bytes.clone());
-            run.is_some_and(|run| run.start <= bytes.start && run.end >= bytes.end)
-        })
+        streak.follow(bytes, object.size(), |ahead| object.first_hole(ahead))
     }
 
     /// Prepares for the fill that a read with a ticket is about to ask for.

@@ -14,6 +14,9 @@ pub(super) const NARROWEST: u64 = 64 * KIB;
 const WIDTHS: [u64; 4] = [256 * KIB, 512 * KIB, 1024 * KIB, 1536 * KIB];
 /// Two windows can be ahead of a reader who stops, so at most half as much again is read.
 const BYTES_TO_EARN_ONE: u64 = 4;
+/// All must be cached this far ahead. A window cannot be narrowed again, and its large folios
+/// miss whole for the smallest hole.
+const HORIZON: u64 = 32 << 20;
 
 /// The windows of a file that have followed on from each other.
 #[derive(Default)]
@@ -22,17 +25,21 @@ pub(super) struct Streak {
     /// Widening adds single pages, so it is not repeated if the kernel trims the window.
     granted: u64,
     last_len: u64,
+    /// A byte that was not cached, so that there is no need to look again before it.
+    hole: u64,
 }
 
 impl Streak {
-    /// Adds a window. Returns a later end for it, if it has earned one and all is cached that far.
+    /// Adds a window of a file of `size`. Returns a later end for it, if it has earned one and
+    /// `first_hole` finds none in what lies ahead.
     pub(super) fn follow(
         &mut self,
         window: Range<u64>,
-        is_cached: impl FnOnce(Range<u64>) -> bool,
+        size: u64,
+        first_hole: impl FnOnce(Range<u64>) -> Option<u64>,
     ) -> Option<u64> {
         if window.start != self.bytes.end {
-            (self.bytes.start, self.granted) = (window.start, 0);
+            (self.bytes.start, self.granted, self.hole) = (window.start, 0, 0);
         }
         self.bytes.end = window.end;
         // Memory ran short, perhaps. The kernel would then add our part to a size we cannot see.
@@ -43,10 +50,16 @@ impl Streak {
         let earned = (window.start - self.bytes.start) / BYTES_TO_EARN_ONE;
         let width = WIDTHS.into_iter().rfind(|&width| width <= earned)?;
         let end = window.start.checked_add(width)?;
-        (width > self.granted && end > window.end && is_cached(window.start..end)).then(|| {
-            (self.bytes.end, self.granted, self.last_len) = (end, width, width);
-            end
-        })
+        if width <= self.granted || end <= window.end || end > size || window.start <= self.hole {
+            return None;
+        }
+        if let Some(hole) = first_hole(window.start..size.min(window.start.saturating_add(HORIZON)))
+        {
+            self.hole = hole;
+            return None;
+        }
+        (self.bytes.end, self.granted, self.last_len) = (end, width, width);
+        Some(end)
     }
 }
 
@@ -59,11 +72,12 @@ mod tests {
 
     /// Offers `bytes` in windows of 128 KiB that keep any width they are given, as the kernel's
     /// do, and returns the last width.
-    fn stream(streak: &mut Streak, mut bytes: Range<u64>, cached: u64) -> u64 {
+    fn stream(streak: &mut Streak, mut bytes: Range<u64>, hole: u64) -> u64 {
         let mut width = 128 * KIB;
         while !bytes.is_empty() {
             let window = bytes.start..bytes.start + width;
-            let end = streak.follow(window.clone(), |wanted| wanted.end <= cached);
+            let first_hole = |ahead: Range<u64>| ahead.contains(&hole).then_some(hole);
+            let end = streak.follow(window.clone(), u64::MAX, first_hole);
             width = end.unwrap_or(window.end) - window.start;
             bytes.start += width;
         }
@@ -86,9 +100,23 @@ mod tests {
     }
 
     #[test]
-    fn nothing_uncached_is_added() {
-        let last = stream(&mut Streak::default(), 0..20 * MIB, 3 * MIB);
-        assert_eq!(last, 512 * KIB);
+    fn a_hole_ahead_stops_widening_until_it_is_passed() {
+        for (len, hole, width) in [(20, 30, 128), (20, 35, 512), (40, 30, 1536)] {
+            let last = stream(&mut Streak::default(), 0..len * MIB, hole * MIB);
+            assert_eq!(last, width * KIB);
+        }
+    }
+
+    #[test]
+    fn a_hole_is_looked_for_once() {
+        let (mut streak, mut looks) = (Streak::default(), 0);
+        for start in (0..20 * MIB).step_by(128 << 10) {
+            streak.follow(start..start + 128 * KIB, u64::MAX, |_| {
+                looks += 1;
+                Some(30 * MIB)
+            });
+        }
+        assert_eq!(looks, 1);
     }
 
     #[test]
@@ -97,14 +125,17 @@ mod tests {
         stream(&mut streak, 0..20 * MIB, u64::MAX);
         let start = streak.bytes.end;
         for start in [start, start + MIB] {
-            assert_eq!(streak.follow(start..start + MIB, |_| true), None);
+            assert_eq!(streak.follow(start..start + MIB, u64::MAX, |_| None), None);
         }
     }
 
     #[test]
     fn a_window_that_was_cut_short_is_not_widened() {
         let mut streak = Streak::default();
-        streak.follow(0..MIB, |_| true);
-        assert_eq!(streak.follow(MIB..MIB + 128 * KIB, |_| true), None);
+        streak.follow(0..MIB, u64::MAX, |_| None);
+        assert_eq!(
+            streak.follow(MIB..MIB + 128 * KIB, u64::MAX, |_| None),
+            None
+        );
     }
 }

@@ -103,6 +103,13 @@ impl Object {
         Some(first.offset()..self.size().min(end * u64::from(BLOCK)))
     }
 
+    /// The first of `bytes` that is not cached.
+    pub(crate) fn first_hole(&self, bytes: Range<u64>) -> Option<u64> {
+        let run = self.cached_run(bytes.clone());
+        let run = run.filter(|run| run.start <= bytes.start);
+        Some(run.map_or(bytes.start, |run| run.end)).filter(|hole| bytes.contains(hole))
+    }
+
     /// How many of `bytes` are cached.
     pub(crate) fn resident(&self, mut bytes: Range<u64>) -> u64 {
         let mut total = 0;

@@ -11,14 +11,17 @@ SIZE = 24 * MiB + 1234
 PIECE = 64 * KiB
 # NFS's own window, and the most that Larder makes of it.
 WINDOW, WIDEST = 128 * KiB, 1536 * KiB
+# How far ahead all must be cached.
+HORIZON = 32 * MiB
 
 
-def prepare(g, protocol, cached):
-    """A file whose first bytes are on the cache's disk, and nothing in memory."""
+def prepare(g, protocol, cached, size=SIZE, more=()):
+    """A file whose first bytes and `more` ranges are on the cache's disk, and nothing in memory."""
     g.cache.load()
     share = g.share(protocol)
-    contents = share.put("file", SIZE)
-    assert read_ranges(share, "file", [(0, cached)]) == cached
+    contents = share.put("file", size)
+    ranges = [(0, cached), *more]
+    assert read_ranges(share, "file", ranges) == sum(length for _, length in ranges)
     share.remount()
     g.cache.reload()
     set_read_ahead(share, WINDOW // KiB)
@@ -82,14 +85,25 @@ def misses_are_not_widened(g):
 
 @test()
 def wide_window_runs_on_into_misses(g):
-    cached, length = 9 * MiB, 16 * MiB
-    share, contents = prepare(g, "nfs3", cached)
-    sent, _ = read_in_order(g, share, contents[:length])
+    cached, length, size = HORIZON + 9 * MiB, HORIZON + 16 * MiB, HORIZON + SIZE
+    share, contents = prepare(g, "nfs3", cached, size)
+    sent, counted = read_in_order(g, share, contents[:length])
+    assert counted["hit_requests"] < cached / WINDOW / 4
     assert length - cached <= sent <= length - cached + 2 * WIDEST
     share.remount()
     # A folio that is partly cached is fetched whole.
-    assert 0 <= g.fill(share, "file") - (SIZE - cached - sent) < MiB
+    assert 0 <= g.fill(share, "file") - (size - cached - sent) < MiB
     assert share.verify("file") == 0
+
+
+@test()
+def file_with_holes_is_not_widened(g):
+    """Wide windows have large folios, and a hole would cost the whole of one."""
+    solid, size = 8 * MiB, 24 * MiB
+    pieces = [(start + PAGE, MiB - PAGE) for start in range(solid, size, MiB)]
+    share, contents = prepare(g, "nfs3", solid, size, pieces)
+    sent, _ = read_in_order(g, share, contents)
+    assert len(pieces) * PAGE <= sent <= len(pieces) * WINDOW
 
 
 @test()
