@@ -9,7 +9,11 @@ use super::{
     metrics::Flows,
     Store,
 };
-use crate::sys::{errno::ENAMETOOLONG, memory::gfp, thread::breathe};
+use crate::sys::{
+    errno::ENAMETOOLONG,
+    memory::{gfp, zeros},
+    thread::breathe,
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -153,7 +157,7 @@ impl Volumes {
 
     /// The contents of the volumes file.
     pub(super) fn encode(&self, secret: Secret) -> Result<KVVec<u8>> {
-        let mut bytes = KVVec::from_elem(0, self.slots.len() * VolumeRecord::SIZE, gfp())?;
+        let mut bytes = zeros(self.slots.len() * VolumeRecord::SIZE)?;
         let places = bytes.chunks_exact_mut(VolumeRecord::SIZE);
         for ((slot, volume), out) in (0..).zip(&self.slots).zip(places) {
             if let Some(volume) = volume {

@@ -4,12 +4,26 @@
 
 use super::bindings;
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{alloc::Flags, page::PAGE_SIZE, prelude::*, sync::Arc, types::NotThreadSafe};
+use kernel::{
+    alloc::{flags::__GFP_ZERO, AllocError, Flags},
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc,
+    types::NotThreadSafe,
+};
 
 /// Flags for every allocation: each has a fallback, so a failure is not worth a warning.
 #[inline]
 pub(crate) fn gfp() -> Flags {
     GFP_KERNEL | __GFP_NOWARN
+}
+
+/// `len` zeros. `KVVec::from_elem` would store them one at a time.
+pub(crate) fn zeros(len: usize) -> Result<KVVec<u8>, AllocError> {
+    let mut bytes = KVVec::with_capacity(len, gfp() | __GFP_ZERO)?;
+    // SAFETY: There is room for `len` bytes, and the allocator has cleared them.
+    unsafe { bytes.inc_len(len) };
+    Ok(bytes)
 }
 
 /// The machine's memory in bytes.

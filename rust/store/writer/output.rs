@@ -11,7 +11,7 @@ use crate::store::{
     windows::whole_blocks,
     Store,
 };
-use crate::sys::memory::gfp;
+use crate::sys::memory::{gfp, zeros};
 use kernel::{
     prelude::*,
     sync::{
@@ -85,7 +85,7 @@ impl<D: Disk> OpenSegment<D> {
         let table = whole_blocks(
             &(Geometry::checksum_position(self.summarised)..Geometry::checksum_position(written)),
         );
-        let mut sums = KVVec::from_elem(0, table.len(), gfp())?;
+        let mut sums = zeros(table.len())?;
         sums.copy_from_slice(
             segment
                 .state
@@ -96,7 +96,7 @@ impl<D: Disk> OpenSegment<D> {
         );
 
         let count = self.entries.len().div_ceil(SummaryPage::CAPACITY);
-        let mut pages = KVVec::from_elem(0, count * BLOCK as usize, gfp())?;
+        let mut pages = zeros(count * BLOCK as usize)?;
         let contents = (self.summary_pages..).zip(self.entries.chunks(SummaryPage::CAPACITY));
         for (out, (page, entries)) in pages.rchunks_mut(BLOCK as usize).zip(contents) {
             SummaryPage::encode(
@@ -158,7 +158,7 @@ fn pack<F>(batch: &Batch<F>) -> Result<KVVec<u8>> {
         .filter(|piece| piece.aligned)
         .map(|piece| piece.part.len())
         .sum();
-    let mut packed = KVVec::from_elem(0, batch.range.len() - aligned, gfp())?;
+    let mut packed = zeros(batch.range.len() - aligned)?;
     let mut left_out = 0;
     for piece in &batch.pieces {
         if piece.aligned {
@@ -226,12 +226,12 @@ impl<D: Disk> Writer<D> {
             file.geometry,
         );
         self.open.reserve(1, gfp())?;
-        let checksums = KVVec::from_elem(0, geometry.data_start() as usize, gfp())?;
+        let checksums = zeros(geometry.data_start() as usize)?;
         let handle = disk.open(name, Mode::Write)?;
         if handle.size() == u64::from(geometry.size()) {
             // After a crash, the old summary would describe data that has been overwritten.
-            let zeros = checksums.get(..BLOCK as usize).ok_or(EINVAL)?;
-            handle.write(geometry.summary_position(0).ok_or(EINVAL)?.into(), &[zeros])?;
+            let blank = checksums.get(..BLOCK as usize).ok_or(EINVAL)?;
+            handle.write(geometry.summary_position(0).ok_or(EINVAL)?.into(), &[blank])?;
             handle.sync()?;
         } else {
             handle.allocate(geometry.size().into())?;
