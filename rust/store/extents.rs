@@ -96,26 +96,44 @@ pub(super) enum ExtentMap {
 
 /// A sorted array cut into short leaves, none of them empty, so that a change moves little.
 pub(super) struct Leaves {
-    leaves: KVVec<KVec<Extent>>,
+    leaves: KVVec<Leaf>,
     leaf_memory: usize,
 }
 
-impl Leaves {
-    const LEAF: usize = 64;
+struct Leaf {
+    /// That of the last extent, so that a search touches the extents of one leaf only.
+    end: u64,
+    extents: KVec<Extent>,
+}
 
+impl Leaf {
+    const CAPACITY: usize = 64;
+
+    fn change<T>(&mut self, change: impl FnOnce(&mut KVec<Extent>) -> T) -> T {
+        let result = change(&mut self.extents);
+        self.end = self.extents.last().map_or(0, Extent::end);
+        result
+    }
+}
+
+impl Leaves {
     /// The leaf and the place in it of the first extent that ends after `block`.
     fn locate(&self, block: u64) -> Option<(usize, usize)> {
-        let before = |extent: &Extent| extent.end() <= block;
-        let leaf = self
-            .leaves
-            .partition_point(|leaf| leaf.last().is_some_and(before));
-        Some((leaf, self.leaves.get(leaf)?.partition_point(before)))
+        let index = self.leaves.partition_point(|leaf| leaf.end <= block);
+        let extents = &self.leaves.get(index)?.extents;
+        Some((
+            index,
+            extents.partition_point(|extent| extent.end() <= block),
+        ))
     }
 
     fn add_leaf(&mut self, index: usize, extents: &[Extent]) -> Result<(), AllocError> {
-        let mut leaf = KVec::with_capacity(extents.len().next_power_of_two().max(2), gfp())?;
-        leaf.extend_from_slice(extents, gfp())?;
-        let memory = vector_footprint(&leaf);
+        let mut leaf = Leaf {
+            end: 0,
+            extents: KVec::with_capacity(extents.len().next_power_of_two().max(2), gfp())?,
+        };
+        leaf.change(|own| own.extend_from_slice(extents, gfp()))?;
+        let memory = vector_footprint(&leaf.extents);
         self.leaves.reserve(1, gfp())?;
         self.leaves
             .insert_within_capacity(index, leaf)
@@ -125,29 +143,32 @@ impl Leaves {
     }
 
     fn insert(&mut self, extent: Extent) -> Result<(), AllocError> {
-        let end = || Some((self.leaves.len().checked_sub(1)?, self.leaves.last()?.len()));
+        let end = || {
+            Some((
+                self.leaves.len().checked_sub(1)?,
+                self.leaves.last()?.extents.len(),
+            ))
+        };
         let Some((index, place)) = self.locate(extent.start()).or_else(end) else {
             return self.add_leaf(0, &[extent]);
         };
         // Files are mostly read in order, and then leaves fill completely.
-        if place == Self::LEAF {
+        if place == Leaf::CAPACITY {
             return self.add_leaf(index + 1, &[extent]);
         }
         let leaf = self.leaves.get_mut(index).ok_or(AllocError)?;
-        if leaf.len() < Self::LEAF {
-            let before = vector_footprint(leaf);
-            leaf.reserve(1, gfp())?;
-            self.leaf_memory += vector_footprint(leaf) - before;
+        if leaf.extents.len() < Leaf::CAPACITY {
+            let before = vector_footprint(&leaf.extents);
+            leaf.extents.reserve(1, gfp())?;
+            self.leaf_memory += vector_footprint(&leaf.extents) - before;
             return leaf
-                .insert_within_capacity(place, extent)
+                .change(|extents| extents.insert_within_capacity(place, extent))
                 .map_err(|_| AllocError);
         }
-        let upper: [Extent; Self::LEAF / 2] = *leaf.last_chunk().ok_or(AllocError)?;
+        let upper: [Extent; Leaf::CAPACITY / 2] = *leaf.extents.last_chunk().ok_or(AllocError)?;
         self.add_leaf(index + 1, &upper)?;
-        self.leaves
-            .get_mut(index)
-            .ok_or(AllocError)?
-            .truncate(Self::LEAF / 2);
+        let leaf = self.leaves.get_mut(index).ok_or(AllocError)?;
+        leaf.change(|extents| extents.truncate(Leaf::CAPACITY / 2));
         self.insert(extent)
     }
 
@@ -155,9 +176,9 @@ impl Leaves {
         let (index, place) = self.locate(old.start())?;
         let leaf = self.leaves.get_mut(index)?;
         match new {
-            Some(new) => *leaf.get_mut(place)? = new,
-            None if leaf.len() > 1 => _ = leaf.remove(place),
-            None => self.leaf_memory -= vector_footprint(&self.leaves.remove(index).ok()?),
+            Some(new) => leaf.change(|extents| extents.get_mut(place).map(|old| *old = new))?,
+            None if leaf.extents.len() > 1 => _ = leaf.change(|extents| extents.remove(place)),
+            None => self.leaf_memory -= vector_footprint(&self.leaves.remove(index).ok()?.extents),
         }
         Some(())
     }
@@ -183,7 +204,7 @@ impl ExtentMap {
             Self::One(extent) => Some(extent),
             Self::Many(many) => {
                 let (leaf, place) = many.locate(blocks.start)?;
-                many.leaves.get(leaf)?.get(place)
+                many.leaves.get(leaf)?.extents.get(place)
             }
         };
         extent
