@@ -3,7 +3,7 @@
 //! The checksums of data blocks, loaded on demand.
 
 use super::{
-    disk::{Disk, DiskFile},
+    disk::{Disk, DiskFile, Job, Task},
     format::{Geometry, BLOCK, CHECKSUM},
     gauge::{Buffer, Charge},
     reader::{ReadError, Wait},
@@ -134,6 +134,34 @@ impl<D: Disk> Store<D> {
         Ok(Checksums(sums))
     }
 
+    /// Has a worker load the next page if `blocks` pass the middle of theirs, so that a sequential
+    /// reader does not wait for it. Only for a read that has yet to finish.
+    pub(super) fn prefetch_checksums(
+        self: &Arc<Self>,
+        segment: &Arc<Segment<D::File>>,
+        blocks: &Range<u32>,
+    ) {
+        let next_page = |position| (Geometry::checksum_position(position) + PAGE / 2) / PAGE;
+        let index = next_page(blocks.end);
+        let due = index > next_page(blocks.start)
+            && index * PAGE < Geometry::checksum_position(segment.written());
+        // A page of a table that is still growing would go out of date.
+        if !due
+            || !segment.state.lock().checksums.is_empty()
+            || self.checksum_page(segment, index, Wait::Never).is_ok()
+        {
+            return;
+        }
+        let job = Prefetch {
+            store: self.clone(),
+            segment: segment.clone(),
+            index,
+        };
+        if let Ok(task) = Task::new(job, ()) {
+            self.disk.defer(task);
+        }
+    }
+
     fn checksum_page(
         &self,
         segment: &Segment<D::File>,
@@ -177,5 +205,24 @@ impl<D: Disk> Store<D> {
             *place = Some(page.clone());
         }
         Ok(page)
+    }
+}
+
+/// Loads a page of a complete table before it is needed.
+struct Prefetch<D: Disk> {
+    store: Arc<Store<D>>,
+    segment: Arc<Segment<D::File>>,
+    index: u32,
+}
+
+impl<D: Disk> Job for Prefetch<D> {
+    type Pages = ();
+
+    fn resume(task: Task<Self>, _: Result) {
+        let (job, ()) = task.into_parts();
+        // A failure is left for the read that needs the page to meet and report.
+        _ = job
+            .store
+            .checksum_page(&job.segment, job.index, Wait::Allowed);
     }
 }

@@ -312,10 +312,13 @@ where
     type Pages = D::Pages;
 
     fn while_transferring(&mut self) {
-        if self.is_brief() {
-            for run in self.runs.iter_mut().filter(|run| run.is_direct()) {
+        let brief = self.is_brief();
+        for run in self.runs.iter_mut().filter(|run| run.is_direct()) {
+            if brief {
                 // Without them, the read goes to a worker after all.
                 _ = run.load_checksums(&self.store, Wait::Never);
+            } else {
+                run.prefetch_checksums(&self.store);
             }
         }
         self.tell_policy();

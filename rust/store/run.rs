@@ -157,6 +157,10 @@ impl<D: Disk> Run<D> {
         Ok(())
     }
 
+    pub(super) fn prefetch_checksums(&self, store: &Arc<Store<D>>) {
+        store.prefetch_checksums(&self.segment, &whole_blocks(&self.rest));
+    }
+
     /// Checks what was transferred, in the pages themselves, if its checksums are loaded.
     pub(super) fn is_intact(&self, pages: &mut D::Pages) -> bool {
         let Some(checksums) = &self.checksums else {

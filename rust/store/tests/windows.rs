@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How far the disk is read ahead of a reader of small files.
+//! How far the disk is read ahead of a reader.
 
 use super::{
     disk::Medium,
@@ -60,6 +60,24 @@ mod tests {
         let rig = filled()?;
         for (count, number) in (0..FILES).rev().enumerate() {
             assert_eq!(read(&rig, number)?, (count + 1) * LEN);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn the_next_checksums_are_loaded_half_way_through_the_last() -> Result {
+        // One page of checksums covers 8 MiB, and the first of two segments is complete.
+        const PAGE: u64 = 16 << 10;
+        let mut rig = Rig::open(Medium::new(0)?, settings(1024 * MIB, 64 * MIB))?;
+        let file = File::new(0, 0, 17 * MIB);
+        let source = KVVec::from_elem(1, file.size as usize, gfp())?;
+        rig.fill(&file, 0..file.size, Lane::Main, &source)?;
+        rig.commit();
+        let object = rig.find(&file).ok_or(ENOENT)?;
+        for (chunk, pages) in (0..).zip([1, 1, 1, 2, 2, 2, 2, 2, 2]) {
+            let bytes = rig.read(&object, &(chunk * MIB..(chunk + 1) * MIB));
+            assert!(bytes.is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 1)));
+            assert_eq!(rig.store.checksum_memory.get() / PAGE, pages);
         }
         Ok(())
     }
