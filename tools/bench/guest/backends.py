@@ -78,13 +78,18 @@ class CachefilesBackend(Storing):
 
 
 class LarderBackend(Storing):
+    """It stays loaded, like cachefiles, or an emulator would translate its code for each pass."""
+
     def start(self) -> None:
         super().start()
         self.cache = Larder(self.disk)
-        self.cache.load()
+        if self.cache.loaded:
+            DIRECTORY.write_text(f"{self.cache.dir}\n")
+        else:
+            self.cache.load()
 
     def stop(self) -> None:
-        self.cache.unload()
+        DIRECTORY.write_text("\n")
         super().stop()
 
     def flush(self) -> None:
@@ -96,7 +101,6 @@ class LarderBackend(Storing):
             os.close(device)
 
     def forget(self) -> None:
-        # Loading it anew would make an emulator translate its code again.
         for directory in ("", self.cache.dir):
             DIRECTORY.write_text(f"{directory}\n")
 

@@ -2,6 +2,7 @@
 """The programs whose reading is timed."""
 
 import json
+import subprocess
 
 from harness import run
 
@@ -9,15 +10,21 @@ from .data import Files
 from .trial import CLIENT, Reader
 
 
-def command(*words: object, stdin: str | None = None) -> Reader:
+def command(*words: object) -> Reader:
     def read() -> None:
-        run(*words, stdin=stdin)
+        run(*words)
 
     return read
 
 
 def cat(files: Files) -> Reader:
-    return command(f"cd {CLIENT}; xargs -d '\\n' cat >/dev/zero", stdin="\n".join(files.names))
+    """Without a shell, whose start would take a quarter of a warm pass."""
+
+    def read() -> None:
+        with open("/dev/zero", "wb") as sink:
+            subprocess.run(["cat", "--", *files.names], cwd=CLIENT, stdout=sink, check=True)
+
+    return read
 
 
 def tar(top: str) -> Reader:
