@@ -37,10 +37,10 @@ QUICK = [
 DEFAULT = [
     # A pass lasts long enough for a shared host's speed to drift, so one round says little.
     Job("tree"),
-    Job("cat200", repeat=5),
-    Job("random", 0.5, 5),
-    Job("parallel", 0.5, 5),
-    Job("cat100"),
+    Job("cat200", repeat=9),
+    Job("random", 0.5, 9),
+    Job("parallel", 0.5, 9),
+    Job("cat100", repeat=9),
     Job("tar", 0.05),
     Job("scattered", 1 / 16),
     Job("saturated", repeat=1),
