@@ -15,6 +15,7 @@ use crate::{
         fscache::Cookie,
         memory::gfp,
         netfs::{ReadAhead, Request, WriteRequest},
+        thread::now,
         trace::{self, Span},
     },
 };
@@ -172,6 +173,10 @@ impl CachedFile {
             || !window.has_large_folios()
             || !window.is_sequential()
         {
+            return None;
+        }
+        // What is cached would not be served.
+        if window.inode().has_writer() || self.cache.store.health.is_stalled(now()) {
             return None;
         }
         let State { streak, object, .. } = &mut *self.state.lock();

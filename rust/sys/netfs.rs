@@ -120,6 +120,11 @@ impl ReadAhead {
         start..start.saturating_add(len)
     }
 
+    pub(crate) fn inode(&self) -> &Inode {
+        // SAFETY: By the type invariant.
+        unsafe { Inode::from_raw((*self.0).inode) }
+    }
+
     /// Whether it runs ahead of a reader whom the kernel has found to be sequential. Only such a
     /// window starts with the mark that triggers the next.
     pub(crate) fn is_sequential(&self) -> bool {

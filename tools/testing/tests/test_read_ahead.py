@@ -5,7 +5,7 @@ import os
 
 from harness import KiB, MiB, assert_same, test, wait_for
 from harness.monitoring import fscache_stats
-from tests.access import PAGE, opened, read_ranges, set_read_ahead
+from tests.access import PAGE, forget_pages, opened, read_ranges, set_read_ahead
 
 SIZE = 24 * MiB + 1234
 PIECE = 64 * KiB
@@ -81,6 +81,21 @@ def misses_are_not_widened(g):
     share, contents = prepare(g, "nfs3", PIECE)
     sent, _ = read_in_order(g, share, contents[: 10 * MiB])
     assert 10 * MiB - PIECE <= sent <= 10 * MiB + 2 * WINDOW
+
+
+@test()
+def file_open_for_writing_is_not_widened(g):
+    """SMB leaves the cached data in place until something is written."""
+    g.cache.load()
+    share = g.share("smb", f"rsize={WINDOW}")
+    contents, length = share.put("file", SIZE), 10 * MiB
+    assert g.fill(share, "file") == SIZE
+    with opened(share.path / "file") as fd:
+        os.read(fd, PAGE)
+        forget_pages(fd)
+        with opened(share.path / "file", os.O_RDWR):
+            sent, _ = read_in_order(g, share, contents[:length])
+    assert length <= sent <= length + 2 * WINDOW
 
 
 @test()
