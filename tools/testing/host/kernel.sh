@@ -56,12 +56,14 @@ kernel_is_current() {
 
 build_kernel() {
 	! kernel_is_current "$1" || return 0
-	local build=$LINUX_DIR/$1
+	# For speed: nobody reads the warnings, and gcc need not collect its garbage.
+	local build=$LINUX_DIR/$1 flags='-w -pipe'
+	[[ $1 == debug ]] || flags+=' --param=ggc-min-heapsize=524288'
 	say "building the $1 kernel, Linux $LINUX (10 to 30 minutes on two cores, once)"
 	mkdir -p "$build"
 	rm -f "$build/stamp"
 	configure_kernel "$1"
-	logged "$build/build.log" kernel_make "$1" bzImage modules
+	logged "$build/build.log" kernel_make "$1" KCFLAGS="$flags" bzImage modules
 	digest <"$build/wanted.config" >"$build/stamp"
 }
 
