@@ -71,7 +71,12 @@ mirror() {
 # Run a command that changes the root. The caller holds the lock "root".
 change_root() (
 	cd / || exit
-	cp --remove-destination -L /etc/hosts /etc/resolv.conf "$ROOT/etc/"
+	# A sandbox that starts meanwhile mounts on these, so they must never be missing.
+	for file in /etc/hosts /etc/resolv.conf; do
+		cmp -s "$file" "$ROOT$file" && continue
+		cp -L "$file" "$ROOT$file.new"
+		mv "$ROOT$file.new" "$ROOT$file"
+	done
 	sandbox --bind "$ROOT" / --dev /dev --proc /proc --perms 1777 --tmpfs /tmp \
 		--bind "$CACHE" /cache --cap-add ALL \
 		--setenv DEBIAN_FRONTEND noninteractive "$@"
