@@ -37,7 +37,9 @@ kernel_make() {
 	# The stock kernel brings pahole into the root, which must not alter these two.
 	local toolchain=(PAHOLE=none)
 	[[ $1 != debug ]] || toolchain+=(LLVM=1)
-	in_root make -j"$(nproc)" -C "$(inside "$LINUX_SOURCE")" O="$(inside "$LINUX_DIR/$1")" \
+	# Compilers run faster with their heap in huge pages.
+	in_root --setenv GLIBC_TUNABLES glibc.malloc.hugetlb=1 \
+		make -j"$(nproc)" -C "$(inside "$LINUX_SOURCE")" O="$(inside "$LINUX_DIR/$1")" \
 		KBUILD_BUILD_USER=larder KBUILD_BUILD_HOST=larder "${toolchain[@]}" "${@:2}"
 }
 

@@ -52,8 +52,6 @@ in_root() {
 		mounts+=(--ro-bind-try "$path" "$path")
 	done
 	[[ " $* " == *" --chdir "* ]] || mounts+=(--chdir /src)
-	# Compilers run a tenth faster with their heap in huge pages.
-	mounts+=(--setenv GLIBC_TUNABLES glibc.malloc.hugetlb=1)
 	sandbox "${mounts[@]}" --dev /dev --proc /proc --tmpfs /tmp \
 		--bind "$CACHE" /cache --bind "$CHECKOUT" /src \
 		--setenv CARGO_HOME /cache/cargo --setenv PIP_CERT /etc/ssl/certs/ca-certificates.crt "$@"

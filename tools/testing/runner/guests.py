@@ -36,11 +36,10 @@ def make_batches(cases: list[Case]) -> list[list[Case]]:
 
 def run_batch(cases: list[Case], kernel: str, report: Report) -> None:
     """Run every case, booting again after each failure."""
-    may_retry = True
     while cases:
         with tempfile.TemporaryDirectory(prefix="larder-") as scratch:
-            done = Boot(cases, kernel, report, Path(scratch)).run(may_retry)
-        cases, may_retry = cases[done:], done > 0
+            done = Boot(cases, kernel, report, Path(scratch)).run()
+        cases = cases[done:]
 
 
 class Boot:
@@ -66,12 +65,11 @@ class Boot:
             *("-c", 'exec python3 -m harness.execute "$@"', *self._limits),
         ]
         self._output: list[str] = []
-        self._began = False
         self._log_start = 0
         self._started = time.monotonic()
         self._watchdog: threading.Timer | None = None
 
-    def run(self, may_retry: bool) -> int:
+    def run(self) -> int:
         """Report results as they come, and return how many cases are dealt with."""
         names = list(self._labels)
         with open(self._log, "ab") as log:
@@ -83,10 +81,6 @@ class Boot:
                 passed = self._follow(vm)
             finally:
                 self._watch(vm, None)
-        if may_retry and not self._began:
-            # An emulated guest can stall while booting, before anything under test has run.
-            print(f"the guest for {names[0]} did not start; trying once more", flush=True)
-            return 0
         if passed < len(names):
             self._fail(self._labels[names[passed]])
         elif vm.returncode:
@@ -102,7 +96,6 @@ class Boot:
             line = raw.decode(errors="replace")
             match line.split():
                 case ["@@", "begin", name]:
-                    self._began = True
                     self._watch(vm, self._limits[name])
                     if name != current:  # Else the same case has rebooted.
                         current, self._output = name, []
