@@ -89,8 +89,8 @@ fn adopt_tag_of_mounts(settings: &mut Settings) -> Result<()> {
     ensure!(
         !has_backend,
         "cachefilesd, or another backend, still holds the cache (tag {}). Stop it with \
-         `systemctl stop cachefilesd && systemctl disable cachefilesd`, then start again; \
-         mounts can stay",
+         `systemctl stop cachefilesd && systemctl disable cachefilesd`, or with \
+         `pkill -x cachefilesd` if it outlives that, then start again; mounts can stay",
         printable(&tag)
     );
     if tag != settings.tag {
