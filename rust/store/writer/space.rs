@@ -138,6 +138,16 @@ impl<D: Disk> Writer<D> {
         *self.store.settings.lock()
     }
 
+    /// The segments that stay free for what eviction carries forward. A crash while it does can use
+    /// one up, and with pinned data in every other there would be no way to get it back.
+    fn reserve(&self) -> u64 {
+        1 + u64::from(self.store.pinned.get() > 0)
+    }
+
+    fn has_room_for_fills(&self, geometry: Geometry) -> bool {
+        self.files.has_room(geometry, 1 + self.reserve())
+    }
+
     /// Works out how much disk the cache may use, from the filesystem's free space.
     pub(super) fn measure(&mut self) -> Result {
         let (settings, space) = (self.settings(), self.store.disk.space()?);
@@ -162,7 +172,7 @@ impl<D: Disk> Writer<D> {
         store.disk_limit.store(limit, Relaxed);
         store.segment_size.store(geometry.size(), Relaxed);
         let full =
-            !self.files.has_room(geometry, 2) || self.index_exceeds(|limit| limit - limit / 8);
+            !self.has_room_for_fills(geometry) || self.index_exceeds(|limit| limit - limit / 8);
         let limits = policy::Limits {
             capacity: if full {
                 limit.min(self.files.needed() + 2 * u64::from(geometry.size()))
@@ -216,15 +226,15 @@ impl<D: Disk> Writer<D> {
         let growth = (objects_size + volumes_size)
             .saturating_sub(self.files.objects_size + self.files.volumes_size);
         if growth > 0 {
-            let reserve = geometry_for(self.files.limit).size();
-            self.make_room(with_overhead(growth + u64::from(reserve)))?;
+            let reserve = self.reserve() * u64::from(geometry_for(self.files.limit).size());
+            self.make_room(with_overhead(growth + reserve))?;
         }
         (self.files.objects_size, self.files.volumes_size) = (objects_size, volumes_size);
         self.enforce_size()
     }
 
     /// Finds a file for a new segment, evicting if need be. Only what eviction carries forward may
-    /// take the last one, so that it always has somewhere to go.
+    /// take the reserve, so that it always has somewhere to go.
     pub(super) fn acquire_file(
         &mut self,
         geometry: Geometry,
@@ -234,7 +244,8 @@ impl<D: Disk> Writer<D> {
         let room = if stream == Stream::Carry {
             self.files.can_carry(geometry)
         } else {
-            let room = self.make_room(2 * with_overhead(geometry.size().into()))?;
+            let segments = 1 + self.reserve();
+            let room = self.make_room(segments * with_overhead(geometry.size().into()))?;
             self.set_no_room(!room);
             room
         };
@@ -389,7 +400,7 @@ impl<D: Disk> Writer<D> {
             || settings.inodes.forbids_storing(space.inodes);
         // A full cache without culling finds out when it next needs a segment.
         let untried = !self.store.health.is(Condition::NoRoom);
-        let disk_has_room = untried || can_recycle || self.files.has_room(geometry, 2);
+        let disk_has_room = untried || can_recycle || self.has_room_for_fills(geometry);
         self.set_no_room(forbidden || !index_has_room || !disk_has_room);
         self.publish();
         Ok(())
