@@ -7,11 +7,12 @@
 //!
 //! Locks nest in this order, and none is held across I/O or a copy or checksum of file data:
 //!
-//! 1. `log`
+//! 1. `assemblies`, then `log`
 //! 2. `volumes`, then `catalog`
 //! 3. an object's extents
 //! 4. any one of `segments`, a segment's state, `policy`, `windows`, `checksums` and `settings`
 
+mod assembly;
 mod catalog;
 mod checksums;
 pub(crate) mod disk;
@@ -50,6 +51,7 @@ use crate::sys::{
     memory::{gfp, Reclaimable},
     thread::{now, SECOND},
 };
+use assembly::Assemblies;
 use catalog::Catalog;
 use checksums::ChecksumCache;
 use disk::Disk;
@@ -137,6 +139,8 @@ pub(crate) struct Store<D: Disk> {
     syncs_done: Atomic<u64>,
 
     #[pin]
+    assemblies: Assemblies,
+    #[pin]
     log: Mutex<Log<D::File>>,
     #[pin]
     volumes: Mutex<Volumes>,
@@ -187,6 +191,7 @@ impl<D: Disk> Store<D> {
             dirty_since: Atomic::new(0),
             syncs_requested: Atomic::new(0),
             syncs_done: Atomic::new(0),
+            assemblies <- Assemblies::new(),
             log <- new_mutex!(Log::new()),
             volumes <- new_mutex!(Volumes::new()),
             catalog <- new_mutex!(Catalog::new()),

@@ -25,6 +25,9 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
+/// Up to this size a cached file is read in one request, as each costs more than its copying.
+const SMALL_FILE: u64 = 128 << 10;
+
 struct State {
     generation: Generation,
     /// The generation's object, unless eviction has taken it since.
@@ -167,17 +170,25 @@ impl CachedFile {
     /// Returns a later end for a window, if there is to be one. A mistake costs only reading, so
     /// the stamp is not checked.
     pub(super) fn widen(&self, window: &ReadAhead) -> Option<u64> {
-        let bytes = window.bytes();
+        let (bytes, size) = (window.bytes(), window.inode().size());
+        let opens_small_file = bytes.start == 0 && (bytes.end + 1..=SMALL_FILE).contains(&size);
+        let is_candidate = if opens_small_file {
+            size <= window.limit() && window.has_successor()
+        } else {
+            bytes.end - bytes.start >= NARROWEST && window.is_sequential()
+        };
         // Long misses of single pages would expose netfs's fault: see `larder_folioq_step`.
-        if bytes.end - bytes.start < NARROWEST
-            || !window.has_large_folios()
-            || !window.is_sequential()
-        {
+        if !is_candidate || !window.has_large_folios() {
             return None;
         }
         // What is cached would not be served.
         if window.inode().has_writer() || self.cache.store.health.is_stalled(now()) {
             return None;
+        }
+        if opens_small_file {
+            let object = self.cache.store.find(&self.name)?;
+            let is_whole = object.size() == size && object.first_hole(0..size).is_none();
+            return is_whole.then_some(size);
         }
         let State { streak, object, .. } = &mut *self.state.lock();
         let object = object.as_ref()?;

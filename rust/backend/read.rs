@@ -161,6 +161,9 @@ impl Cursor {
             return self.miss(offset..offered, false);
         };
 
+        if let Some(object) = &view.object {
+            store.reveal(object, &wanted);
+        }
         let stalled = store.health.is_stalled(started);
         let object = view.object.as_ref().filter(|_| !stalled);
         let (cached, end) = split(&wanted, read.folio_sizes(), |bytes| {

@@ -62,9 +62,10 @@ impl<'a> Target<'a> {
     }
 
     fn object(&self) -> Option<Arc<Object>> {
-        self.cache
-            .store
-            .find_version(&self.name, self.stamp.version())
+        let store = &self.cache.store;
+        let object = store.find_version(&self.name, self.stamp.version())?;
+        store.reveal(&object, &(0..object.size()));
+        Some(object)
     }
 
     pub(crate) fn size(&self) -> u64 {

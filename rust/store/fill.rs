@@ -48,6 +48,7 @@ pub(crate) trait Source {
 }
 
 /// A private copy of some blocks of one chunk.
+#[derive(Clone)]
 pub(crate) struct Staged {
     offset: u64,
     len: u32,
@@ -78,6 +79,19 @@ impl Staged {
             len: len as u32,
             buffer,
         })
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.len.into()
+    }
+
+    /// Where it belongs in its file.
+    pub(super) fn bytes(&self) -> Range<u64> {
+        self.offset..self.offset + self.len()
+    }
+
+    pub(super) fn memory(&self) -> u64 {
+        self.buffer.charge.bytes() as u64
     }
 }
 
@@ -163,8 +177,8 @@ impl<D: Disk> Store<D> {
         Refusal::Busy
     }
 
-    /// Adds staged data to a version of a file, and returns its object. Readers can have the data
-    /// from now on. `known` saves a search if the caller has the object already.
+    /// Adds staged data to a version of a file, and returns its object. From now on readers can have
+    /// the data, after [`Self::reveal`]. `known` saves a search if the caller has the object.
     pub(crate) fn insert(
         &self,
         file: Identity<'_>,
@@ -179,40 +193,53 @@ impl<D: Disk> Store<D> {
             Stream::Main
         };
         if let Some(object) = known {
-            match self.append(stream, object, staged) {
+            match self.assemble(stream, object, staged) {
                 // Eviction has emptied and removed it.
                 Err(Refusal::Stale) => (),
                 result => return result.map(|()| object.clone()),
             }
         }
         let object = self.ensure(file, version)?;
-        let result = self.append(stream, &object, staged);
+        let result = self.assemble(stream, &object, staged);
         if result.is_err() {
             self.remove_if_unused(&object);
         }
         result.map(|()| object)
     }
 
-    /// Gives staged data its place, across the end of a segment if need be.
+    /// Gives new data its place, and has it committed.
     pub(super) fn append(
         &self,
         stream: Stream,
         object: &Object,
         staged: &Staged,
     ) -> Result<(), Refusal> {
-        let budget = self.budget();
-        // Evicting one segment of tiny files must not take much of the index with it.
-        let max_entries = (budget.index / 4096).clamp(256, u32::MAX.into()) as u32;
-        let aligned = Object::is_large(object.size());
         let mut log = self.log.lock();
         if stream != Stream::Carry {
             self.health.check_conditions()?;
         }
+        self.place(&mut log, stream, object, staged, |len| self.mark_dirty(len))
+    }
+
+    /// Gives staged data its place, across the end of a segment if need be. `placed` is told the
+    /// length of each part.
+    pub(super) fn place(
+        &self,
+        log: &mut Log<D::File>,
+        stream: Stream,
+        object: &Object,
+        staged: &Staged,
+        placed: impl Fn(u64),
+    ) -> Result<(), Refusal> {
+        let budget = self.budget();
+        // Evicting one segment of tiny files must not take much of the index with it.
+        let max_entries = (budget.index / 4096).clamp(256, u32::MAX.into()) as u32;
+        let aligned = Object::is_large(object.size());
         let mut done = 0;
         while done < staged.len {
             let Some((segment, place)) = log.place(stream, staged.len - done, aligned, max_entries)
             else {
-                self.start_segment(&mut log, stream)?;
+                self.start_segment(log, stream)?;
                 continue;
             };
             let (offset, len) = (staged.offset + u64::from(done), place.end - place.start);
@@ -245,7 +272,7 @@ impl<D: Disk> Store<D> {
             if log.push(stream, piece, budget.batch) {
                 self.work.raise();
             }
-            self.mark_dirty(len.into());
+            placed(len.into());
             done += len;
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 //! KUnit suites for the store, and what they share.
 
+mod assembly;
 mod crashes;
 mod disk;
 mod format;

@@ -157,6 +157,10 @@ impl Drop for Folios {
     fn drop(&mut self) {
         // Never a short count: NFS mishandles the retry of a partial read.
         let result = if self.filled {
+            // A reader who has yet to wait for the folios need not wait for netfs's worker to
+            // unlock them. NFS does the same with what it fetches.
+            // SAFETY: By the type invariant they are still locked, and nothing writes to them now.
+            unsafe { bindings::larder_iter_mark_uptodate(&self.span.0) };
             self.len() as isize
         } else {
             EIO.to_errno() as isize

@@ -13,7 +13,7 @@ use super::{
     memory::{gfp, NoFs},
 };
 use core::{marker::PhantomData, ops::Range};
-use kernel::{container_of, prelude::*};
+use kernel::{container_of, page::PAGE_SIZE, prelude::*};
 
 /// One netfs request's use of the cache. It is dropped after all its I/O has completed.
 pub(crate) trait Operation: Send + Sync + 'static {
@@ -125,11 +125,27 @@ impl ReadAhead {
         unsafe { Inode::from_raw((*self.0).inode) }
     }
 
-    /// Whether it runs ahead of a reader whom the kernel has found to be sequential. Only such a
-    /// window starts with the mark that triggers the next.
+    /// For each page, whether it has the mark that triggers the next window.
+    fn marks(&self) -> impl Iterator<Item = bool> + '_ {
+        // SAFETY: By the type invariant, and the offset is within the request.
+        let mark = |offset| unsafe { bindings::larder_has_readahead_mark(self.0, offset) };
+        self.bytes().step_by(PAGE_SIZE).map(mark)
+    }
+
+    /// Whether it runs ahead of a reader whom the kernel has found to be sequential.
     pub(crate) fn is_sequential(&self) -> bool {
-        // SAFETY: By the type invariant.
-        unsafe { bindings::larder_starts_at_readahead_mark(self.0) }
+        self.marks().next() == Some(true)
+    }
+
+    /// Whether the kernel means to follow it with another. After random advice it does not.
+    pub(crate) fn has_successor(&self) -> bool {
+        self.marks().any(|mark| mark)
+    }
+
+    /// The mount's `read_ahead_kb`, in bytes.
+    pub(crate) fn limit(&self) -> u64 {
+        // SAFETY: By the type invariant. A superblock keeps its device while it has inodes.
+        unsafe { bindings::larder_readahead_limit(self.0) }
     }
 
     pub(crate) fn has_large_folios(&self) -> bool {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Symbols for the macros and inline functions that Rust cannot call. */
 
+#include <linux/backing-dev-defs.h>
 #include <linux/blkdev.h>
 #include <linux/cred.h>
 #include <linux/filelock.h>
@@ -241,6 +242,29 @@ size_t larder_folioq_step(const struct folio_queue **queue, unsigned int *slot)
 	return size;
 }
 
+/* Mark the folios that an iterator covers whole, if it stands at the start of one. */
+void larder_iter_mark_uptodate(const struct iov_iter *iter)
+{
+	size_t left = iov_iter_count(iter);
+	unsigned int slot;
+	const struct folio_queue *queue = larder_iter_folios(iter, &slot);
+
+	while (queue && left) {
+		struct folio *folio;
+
+		if (slot >= folioq_nr_slots(queue)) {
+			queue = queue->next;
+			slot = 0;
+			continue;
+		}
+		folio = folioq_folio(queue, slot++);
+		if (!folio || check_sub_overflow(left, folio_size(folio), &left))
+			return;
+		flush_dcache_folio(folio);
+		folio_mark_uptodate(folio);
+	}
+}
+
 loff_t larder_inode_size(const struct inode *inode)
 {
 	return i_size_read(inode);
@@ -310,11 +334,16 @@ u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len)
 }
 
 /* The folios of a read are locked, so they stay in the mapping without a reference. */
-bool larder_starts_at_readahead_mark(const struct netfs_io_request *rreq)
+bool larder_has_readahead_mark(const struct netfs_io_request *rreq, u64 offset)
 {
-	struct folio *folio = xa_load(&rreq->mapping->i_pages, rreq->start >> PAGE_SHIFT);
+	struct folio *folio = xa_load(&rreq->mapping->i_pages, offset >> PAGE_SHIFT);
 
 	return folio && !xa_is_value(folio) && folio_test_readahead(folio);
+}
+
+u64 larder_readahead_limit(const struct netfs_io_request *rreq)
+{
+	return (u64)READ_ONCE(rreq->inode->i_sb->s_bdi->ra_pages) << PAGE_SHIFT;
 }
 
 bool larder_has_large_folios(const struct netfs_io_request *rreq)

@@ -72,6 +72,7 @@ size_t larder_iter_count(const struct iov_iter *iter);
 size_t larder_iter_visit(struct iov_iter *iter, void *context,
 			 size_t (*step)(void *, size_t, size_t, void *, void *));
 const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot);
+void larder_iter_mark_uptodate(const struct iov_iter *iter);
 size_t larder_folioq_step(const struct folio_queue **queue, unsigned int *slot);
 
 /* Inodes */
@@ -89,7 +90,8 @@ int larder_write_and_wait(struct file *file, loff_t first, loff_t last);
 struct fscache_cookie *larder_inode_cookie(struct inode *inode);
 const void *larder_cookie_key(struct fscache_cookie *cookie);
 u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len);
-bool larder_starts_at_readahead_mark(const struct netfs_io_request *rreq);
+bool larder_has_readahead_mark(const struct netfs_io_request *rreq, u64 offset);
+u64 larder_readahead_limit(const struct netfs_io_request *rreq);
 bool larder_has_large_folios(const struct netfs_io_request *rreq);
 void larder_assign_bit(unsigned int bit, unsigned long *flags, bool value);
 bool larder_test_bit(unsigned int bit, const unsigned long *flags);

@@ -140,6 +140,7 @@ impl Rig {
         let done = move |pages: &mut _, result: Result<(), ReadError>, _| {
             *place.lock() = result.map(|()| core::mem::take(pages))
         };
+        self.store.reveal(object, bytes);
         Store::read(&self.store, object.clone(), bytes.start, pages, 0, done);
         let mut outcome = outcome.lock();
         core::mem::replace(&mut *outcome, Err(ReadError::Gone))

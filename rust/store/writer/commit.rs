@@ -52,6 +52,7 @@ impl<D: Disk> Writer<D> {
     }
 
     fn write_and_sync(&mut self) -> Result {
+        self.store.reveal_all();
         self.write_out(&Stream::ALL)?;
         if self.changes.is_some() {
             self.commit_objects()?;

@@ -290,6 +290,7 @@ impl<D: Disk> Writer<D> {
 
     /// Fills must be refused by now, or this would chase them.
     pub(super) fn abandon_uncommitted(&mut self) {
+        self.store.assemblies.abandon();
         loop {
             let staged = self.store.log.lock().any_segment();
             match staged.or_else(|| Some(self.open.last()?.segment.clone())) {

@@ -46,6 +46,7 @@ DEFAULT = [
     Job("saturated", repeat=1),
     Job("cat200", repeat=1, disk="hdd"),
     Job("cat200", repeat=1, disk="ssd"),
+    Job("parallel", 0.5, 1, disk="hdd"),
     Job("tar", 0.05, 1, disk="ssd"),
     # The whole tree, as on a twentieth of it cachefiles needs far fewer reads per file.
     Job("tar", 1, 1, disk="hdd"),

@@ -5,7 +5,8 @@ import mmap
 import os
 from contextlib import contextmanager
 
-from harness import assert_same
+from harness import assert_same, wait_for
+from harness.monitoring import fscache_stats
 
 PAGE = mmap.PAGESIZE
 
@@ -24,6 +25,11 @@ def forget_pages(fd):
     # SMB and 9p hand their fills over at writeback.
     os.fsync(fd)
     os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def wait_for_reads():
+    """A reader can be done before netfs is, and a folio that is still locked cannot be dropped."""
+    wait_for(lambda: fscache_stats()["Objs.rr"] == 0, "netfs's requests to end")
 
 
 def read_ranges(share, name, ranges):

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from harness import MiB, drop_caches, run, test, wait_for
+from tests.access import wait_for_reads
 from tests.larderctl import (
     NOBODY,
     NOT_RUNNING,
@@ -41,6 +42,7 @@ def each_mount_has_its_hit_rate(g, protocol):
     assert (unread["cached"], unread["cached_bytes"]) == (True, MiB)
     for _ in range(3):
         assert share.verify("file") == 0
+        wait_for_reads()
         drop_caches()
     assert mount_status(share)["hit_rate"] == 0.75
     line = next(line for line in ctl("status").stdout.splitlines() if str(share.path) in line)

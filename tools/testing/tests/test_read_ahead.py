@@ -3,9 +3,8 @@
 
 import os
 
-from harness import KiB, MiB, assert_same, test, wait_for
-from harness.monitoring import fscache_stats
-from tests.access import PAGE, forget_pages, opened, read_ranges, set_read_ahead
+from harness import KiB, MiB, assert_same, test
+from tests.access import PAGE, forget_pages, opened, read_ranges, set_read_ahead, wait_for_reads
 
 SIZE = 24 * MiB + 1234
 PIECE = 64 * KiB
@@ -28,14 +27,14 @@ def prepare(g, protocol, cached, size=SIZE, more=()):
     return share, contents
 
 
-def read_in_order(g, share, expected, piece=PIECE, advice=os.POSIX_FADV_NORMAL):
+def read_in_order(g, share, expected, piece=PIECE, advice=os.POSIX_FADV_NORMAL, name="file"):
     """Returns the bytes that the server sent, and the change in Larder's counters."""
     before = g.cache.stats()
-    with share.traffic() as traffic, opened(share.path / "file") as fd:
+    with share.traffic() as traffic, opened(share.path / name) as fd:
         os.posix_fadvise(fd, 0, 0, advice)
         got = b"".join(os.read(fd, piece) for _ in range(0, len(expected), piece))
-        wait_for(lambda: fscache_stats()["Objs.rr"] == 0, "read-ahead to end")
-    assert_same(got, expected, "file")
+        wait_for_reads()
+    assert_same(got, expected, name)
     return traffic.bytes, g.cache.since(before)
 
 
@@ -45,6 +44,36 @@ def cached_file_is_read_in_large_pieces(g, protocol):
     sent, counted = read_in_order(g, share, contents)
     assert (sent, counted["hit_bytes"]) == (0, SIZE)
     assert counted["hit_requests"] < SIZE / WINDOW / 4
+
+
+@test(each=["nfs3", "nfs4.2"], debug=["nfs3"])
+def small_cached_file_is_read_in_one_piece(g, protocol):
+    size = WINDOW - 1234
+    share, contents = prepare(g, protocol, size, size)
+    sent, counted = read_in_order(g, share, contents, piece=PAGE)
+    assert (sent, counted["hit_bytes"], counted["hit_requests"]) == (0, size, 1)
+
+
+@test()
+def start_of_a_small_file_is_otherwise_read_alone(g):
+    """The kernel's first window for a read of one page has two or four."""
+
+    def touched(name, advice=os.POSIX_FADV_NORMAL):
+        start = (share.server.dir / name).read_bytes()[:PAGE]
+        sent, counted = read_in_order(g, share, start, PAGE, advice, name)
+        assert sent == 0
+        return counted["hit_bytes"]
+
+    share, _ = prepare(g, "nfs3", WINDOW // 2, WINDOW)
+    for name, size in (("advised", WINDOW), ("limited", WINDOW), ("larger", WINDOW + 1)):
+        share.put(name, size)
+        assert g.fill(share, name) == size
+    set_read_ahead(share, 2 * WINDOW // KiB)
+    assert touched("file") <= 4 * PAGE
+    assert touched("larger") <= 4 * PAGE
+    assert touched("advised", os.POSIX_FADV_RANDOM) == PAGE
+    set_read_ahead(share, WINDOW // 2 // KiB)
+    assert touched("limited") <= 4 * PAGE
 
 
 @test()

@@ -5,6 +5,7 @@ import mmap
 import os
 import random
 import re
+import resource
 import shutil
 from pathlib import Path
 
@@ -137,3 +138,21 @@ def folio_sizes_need_not_match(g):
     set_read_ahead(share, 2048)
     folio, sent = largest_folio(share, "small")
     assert folio >= 256 * KiB and sent == 0
+
+
+@test(each=["nfs3", "smb"], debug=["smb"])
+def hit_from_memory_does_not_put_the_reader_to_sleep(g, protocol):
+    """The first read of a small file brings all of it into a window."""
+    pages = 200
+    g.cache.load()
+    share = g.share(protocol)
+    contents = share.put("file", pages * PAGE)
+    assert g.fill(share, "file") == len(contents)
+    with share.traffic() as traffic, opened(share.path / "file") as fd:
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+        got = b"".join(os.read(fd, PAGE) for _ in range(pages))
+        sleeps = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
+    assert_same(got, contents)
+    assert (traffic.bytes, g.cache.stats()["hit_requests"]) == (0, pages)
+    assert sleeps < pages / 5, f"{sleeps} sleeps"
