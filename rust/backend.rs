@@ -16,7 +16,7 @@ pub(crate) mod target;
 mod warming;
 
 use crate::{
-    store::{health::Condition, local::LocalDisk, metrics::Flow, Mount, Refusal, Store},
+    store::{health::Condition, local::LocalDisk, Mount, Refusal, Store},
     sys::{
         folios::Folios,
         fscache::{self, Cookie},
@@ -50,21 +50,19 @@ impl Cache {
 
     /// Counts data that should have been stored, and returns the reason for its trace event.
     fn count_drop(&self, refusal: Refusal, bytes: u64, file_is_stored: bool) -> &'static CStr {
-        let (flow, reason) = match refusal {
-            Refusal::Busy => (Flow::DroppedBacklog, c"backlog"),
-            Refusal::Stale => (Flow::DroppedStale, c"stale"),
-            Refusal::Memory => (Flow::DroppedMemory, c"memory"),
-            Refusal::Space => (Flow::DroppedSpace, c"space"),
-            Refusal::Disk => (Flow::DroppedDisk, c"disk"),
-        };
-        self.store.metrics.flows.add(Flow::Dropped, bytes);
-        self.store.metrics.flows.add(flow, bytes);
+        self.store.count_drop(refusal, bytes);
         match refusal {
             Refusal::Space if file_is_stored => fscache::count_no_write_space(),
             Refusal::Space => fscache::count_no_create_space(),
             _ => (),
         }
-        reason
+        match refusal {
+            Refusal::Busy => c"backlog",
+            Refusal::Stale => c"stale",
+            Refusal::Memory => c"memory",
+            Refusal::Space => c"space",
+            Refusal::Disk => c"disk",
+        }
     }
 }
 

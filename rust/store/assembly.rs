@@ -27,6 +27,8 @@ use kernel::{
 
 /// Bounds the search for one.
 const MAX_ASSEMBLIES: usize = 256;
+/// Shorter fills are taken for random reads, whose chunks would never be complete.
+const MIN_FIRST_PART: u64 = 64 << 10;
 /// A fill this soon after cached data is a sequential reader's, even if it has overtaken others.
 const LOOK_BEHIND: u64 = 2 * CHUNK as u64;
 
@@ -152,10 +154,11 @@ impl<D: Disk> Store<D> {
     /// The assemblies must be locked, so that whoever misses one there finds it in the index.
     fn place_assembly(&self, assembly: &Assembly) {
         let mut log = self.log.lock();
-        // It fails if the object has been dropped or memory is short, which costs a miss.
-        _ = assembly.parts.iter().try_for_each(|(stream, part)| {
-            self.place(&mut log, *stream, &assembly.object, part, |_| ())
-        });
+        for (stream, part) in &assembly.parts {
+            if let Err(refusal) = self.place(&mut log, *stream, &assembly.object, part, |_| ()) {
+                self.count_drop(refusal, part.len());
+            }
+        }
         self.assemblies.memory.sub(assembly.memory());
     }
 }
@@ -176,7 +179,10 @@ fn join(
         let assembly = open.get_mut(index).filter(|_| object.is_live())?;
         return assembly.add(stream, staged).ok().map(|()| index);
     }
-    let index = Some(open.len()).filter(|&count| count < MAX_ASSEMBLIES)?;
+    let index = open.len();
+    if index == MAX_ASSEMBLIES || staged.len() < MIN_FIRST_PART {
+        return None;
+    }
     object.cached_run(offset.saturating_sub(LOOK_BEHIND)..offset)?;
     let start = offset - offset % u64::from(CHUNK);
     let mut assembly = Assembly {

@@ -10,6 +10,7 @@ use super::{
     index::{Identity, Version},
     limits::high_water,
     log::{Log, Piece, Stream},
+    metrics::Flow,
     object::{Name, Object},
     policy::{Access, Lane},
     segment::{Member, Segment},
@@ -166,6 +167,19 @@ impl<D: Disk> Store<D> {
         };
         let copy = |len, out: &mut _| source.copy_to(from, len, out).map_err(|_| Refusal::Memory);
         Staged::new(bytes, file_size, charge, copy)
+    }
+
+    /// Counts data that should have been stored.
+    pub(crate) fn count_drop(&self, refusal: Refusal, bytes: u64) {
+        let flow = match refusal {
+            Refusal::Busy => Flow::DroppedBacklog,
+            Refusal::Stale => Flow::DroppedStale,
+            Refusal::Memory => Flow::DroppedMemory,
+            Refusal::Space => Flow::DroppedSpace,
+            Refusal::Disk => Flow::DroppedDisk,
+        };
+        self.metrics.flows.add(Flow::Dropped, bytes);
+        self.metrics.flows.add(flow, bytes);
     }
 
     /// Makes sure that the writer is releasing staging memory.

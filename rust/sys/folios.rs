@@ -94,6 +94,8 @@ pub(crate) struct Folios {
     done_data: *mut c_void,
     leftovers: *const Leftovers,
     filled: bool,
+    /// Whether the client expects its folios to be up to date before they are unlocked.
+    usable_while_locked: bool,
 }
 
 // SAFETY: Netfs lets any thread fill the folios and complete the read.
@@ -109,6 +111,7 @@ impl Folios {
         done: bindings::netfs_io_terminated_t,
         done_data: *mut c_void,
         leftovers: &Leftovers,
+        usable_while_locked: bool,
     ) -> Self {
         Self {
             // SAFETY: Netfs keeps the folios and their queue until the read is completed.
@@ -117,6 +120,7 @@ impl Folios {
             done_data,
             leftovers,
             filled: false,
+            usable_while_locked,
         }
     }
 
@@ -155,12 +159,13 @@ impl Folios {
 
 impl Drop for Folios {
     fn drop(&mut self) {
-        // Never a short count: NFS mishandles the retry of a partial read.
-        let result = if self.filled {
-            // A reader who has yet to wait for the folios need not wait for netfs's worker to
-            // unlock them. NFS does the same with what it fetches.
+        if self.filled && self.usable_while_locked {
+            // A reader who is not waiting yet then need not wait for netfs's worker to unlock them.
             // SAFETY: By the type invariant they are still locked, and nothing writes to them now.
             unsafe { bindings::larder_iter_mark_uptodate(&self.span.0) };
+        }
+        // Never a short count: NFS mishandles the retry of a partial read.
+        let result = if self.filled {
             self.len() as isize
         } else {
             EIO.to_errno() as isize

@@ -228,6 +228,10 @@ impl Drop for WriteRequest {
     }
 }
 
+fn is_nfs(inode: &Inode) -> bool {
+    inode.filesystem_magic() == bindings::NFS_SUPER_MAGIC as usize
+}
+
 struct Context<O: Operation> {
     operation: O,
     cursor: O::Cursor,
@@ -360,7 +364,7 @@ impl<O: Operation> Callbacks<O> {
             bindings::larder_assign_bit(bindings::NETFS_SREQ_COPY_TO_CACHE, flags, store);
             // NFS fetches every folio that a subrequest touches and splits at rsize by itself.
             // Were netfs to cut inside a large folio first, it would be fetched once per cut.
-            if request.inode().filesystem_magic() == bindings::NFS_SUPER_MAGIC as usize {
+            if is_nfs(request.inode()) {
                 (*parent).io_streams[0].sreq_max_len = len;
             }
         }
@@ -379,9 +383,13 @@ impl<O: Operation> Callbacks<O> {
     ) {
         let _nofs = NoFs::enter();
         // SAFETY: We are the issuing task, which holds the request even after the completion.
+        // Until then its locked folios keep the inode alive.
         unsafe {
             let leftovers = &(*(*resources).cache_priv2.cast::<Context<O>>()).leftovers;
-            let folios = Folios::from_raw(iter, done, done_data, leftovers);
+            let request = container_of!(resources, bindings::netfs_io_request, cache_resources);
+            // NFS marks what it fetches itself. 9p's file locks would overlook a locked folio.
+            let usable_while_locked = is_nfs(Inode::from_raw((*request).inode));
+            let folios = Folios::from_raw(iter, done, done_data, leftovers, usable_while_locked);
             Self::operation(resources).read(Self::cursor(resources), folios);
         }
     }

@@ -242,7 +242,10 @@ size_t larder_folioq_step(const struct folio_queue **queue, unsigned int *slot)
 	return size;
 }
 
-/* Mark the folios that an iterator covers whole, if it stands at the start of one. */
+/*
+ * Mark the folios that an iterator covers whole, if it stands at the start of
+ * one. A reader could not drop a folio behind it while that is still locked.
+ */
 void larder_iter_mark_uptodate(const struct iov_iter *iter)
 {
 	size_t left = iov_iter_count(iter);
@@ -258,7 +261,8 @@ void larder_iter_mark_uptodate(const struct iov_iter *iter)
 			continue;
 		}
 		folio = folioq_folio(queue, slot++);
-		if (!folio || check_sub_overflow(left, folio_size(folio), &left))
+		if (!folio || folio_test_dropbehind(folio) ||
+		    check_sub_overflow(left, folio_size(folio), &left))
 			return;
 		flush_dcache_folio(folio);
 		folio_mark_uptodate(folio);

@@ -9,6 +9,7 @@ use super::{
 use crate::store::{
     limits::{Budget, MIB, MIN_MEMORY},
     log::Stream,
+    metrics::Flow,
     Lane, Object, Refusal, Source,
 };
 use crate::sys::memory::gfp;
@@ -92,7 +93,7 @@ mod tests {
     #[test]
     fn each_chunk_lies_together_in_whatever_order_it_came() -> Result {
         let mut readers = Readers::new(3, MEMORY)?;
-        readers.fill([0, 1, 2, 3, 4, 5, 6, 9, 7, 8, 11, 10, 12, 13, 15, 14, 17, 16])?;
+        readers.fill([0, 1, 2, 3, 4, 5, 6, 9, 7, 8, 11, 10, 12, 13, 15, 14, 16, 17])?;
         assert_eq!(readers.cached(), 3 * SIZE);
         for number in 0..3 {
             // A file's first fill does not wait.
@@ -109,6 +110,17 @@ mod tests {
         let mut readers = Readers::new(1, MEMORY)?;
         readers.fill(0..3)?;
         assert_eq!(readers.cached(), 3 * PIECE);
+        Ok(())
+    }
+
+    #[test]
+    fn short_fills_do_not_wait() -> Result {
+        const SHORT: u64 = PIECE / 8;
+        let mut readers = Readers::new(2, MEMORY)?;
+        readers.fill(0..1)?;
+        let (bytes, source) = (PIECE..PIECE + SHORT, Shifted(&readers.noise));
+        readers.rig.fill(&file(0), bytes, Lane::Main, &source)?;
+        assert_eq!(readers.cached(), 2 * PIECE + SHORT);
         Ok(())
     }
 
@@ -152,6 +164,8 @@ mod tests {
         readers.rig.commit();
         assert_eq!(readers.cached(), 3 * PIECE);
         assert_eq!(readers.rig.store.staging_memory.get(), 0);
+        let dropped = readers.rig.store.metrics.flows.get(Flow::DroppedStale);
+        assert_eq!(dropped, (2 * PIECE, 2));
         Ok(())
     }
 

@@ -6,7 +6,7 @@ import os
 
 from harness import PROTOCOLS, assert_same, drop_caches, pattern, test, wait_for
 from tests import edits
-from tests.access import PAGE, forget_pages, opened
+from tests.access import PAGE, forget_pages, opened, wait_for_reads
 
 SIZE = 400_000
 
@@ -36,6 +36,7 @@ class EditedFiles:
         return traffic.bytes
 
     def forget_pages(self):
+        wait_for_reads()
         for name in self.contents:
             with opened(self.share.path / name) as fd:
                 forget_pages(fd)
@@ -143,6 +144,7 @@ def check_caching_resumes_without_remount(g, share):
         edits.patch(file, file.read_bytes(), "resume")
 
     def cold_read():
+        wait_for_reads()
         with opened(file) as fd:
             forget_pages(fd)
         return share.verify("new")
