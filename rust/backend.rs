@@ -48,21 +48,14 @@ impl Cache {
         )
     }
 
-    /// Counts data that should have been stored, and returns the reason for its trace event.
+    /// Like [`Store::count_drop`], and also counts for fscache.
     fn count_drop(&self, refusal: Refusal, bytes: u64, file_is_stored: bool) -> &'static CStr {
-        self.store.count_drop(refusal, bytes);
         match refusal {
             Refusal::Space if file_is_stored => fscache::count_no_write_space(),
             Refusal::Space => fscache::count_no_create_space(),
             _ => (),
         }
-        match refusal {
-            Refusal::Busy => c"backlog",
-            Refusal::Stale => c"stale",
-            Refusal::Memory => c"memory",
-            Refusal::Space => c"space",
-            Refusal::Disk => c"disk",
-        }
+        self.store.count_drop(refusal, bytes)
     }
 }
 

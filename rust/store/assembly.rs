@@ -13,7 +13,10 @@ use super::{
     object::Object,
     Store,
 };
-use crate::sys::memory::gfp;
+use crate::sys::{
+    memory::gfp,
+    trace::{self, Span},
+};
 use core::ops::Range;
 use kernel::{
     alloc::AllocError,
@@ -156,7 +159,10 @@ impl<D: Disk> Store<D> {
         let mut log = self.log.lock();
         for (stream, part) in &assembly.parts {
             if let Err(refusal) = self.place(&mut log, *stream, &assembly.object, part, |_| ()) {
-                self.count_drop(refusal, part.len());
+                let reason = self.count_drop(refusal, part.len());
+                let mut span = Span::unknown();
+                (span.offset, span.len) = (part.bytes().start, part.len());
+                trace::drop(|| (span, reason));
             }
         }
         self.assemblies.memory.sub(assembly.memory());

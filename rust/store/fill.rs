@@ -169,17 +169,18 @@ impl<D: Disk> Store<D> {
         Staged::new(bytes, file_size, charge, copy)
     }
 
-    /// Counts data that should have been stored.
-    pub(crate) fn count_drop(&self, refusal: Refusal, bytes: u64) {
-        let flow = match refusal {
-            Refusal::Busy => Flow::DroppedBacklog,
-            Refusal::Stale => Flow::DroppedStale,
-            Refusal::Memory => Flow::DroppedMemory,
-            Refusal::Space => Flow::DroppedSpace,
-            Refusal::Disk => Flow::DroppedDisk,
+    /// Counts data that should have been stored, and returns the reason for its trace event.
+    pub(crate) fn count_drop(&self, refusal: Refusal, bytes: u64) -> &'static CStr {
+        let (flow, reason) = match refusal {
+            Refusal::Busy => (Flow::DroppedBacklog, c"backlog"),
+            Refusal::Stale => (Flow::DroppedStale, c"stale"),
+            Refusal::Memory => (Flow::DroppedMemory, c"memory"),
+            Refusal::Space => (Flow::DroppedSpace, c"space"),
+            Refusal::Disk => (Flow::DroppedDisk, c"disk"),
         };
         self.metrics.flows.add(Flow::Dropped, bytes);
         self.metrics.flows.add(flow, bytes);
+        reason
     }
 
     /// Makes sure that the writer is releasing staging memory.
