@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack
 
 from harness import KiB, MiB, assert_same, test
-from tests.access import forget_pages, opened, read_ranges, wait_for_reads
+from tests.access import forget_pages, opened, read_ranges, set_read_ahead, wait_for_reads
 from tests.larderctl import report
 
 SIZE, PIECE = 6 * MiB, 128 * KiB
@@ -33,10 +33,14 @@ def each_file_is_read_back_in_large_requests(g):
     share = fetch_in_turns(g, SIZE)
     share.remount()
     g.cache.reload()
+    # Otherwise rsize bounds each request, and the server derives that from its memory.
+    set_read_ahead(share, MiB // KiB)
     before = g.disk.counters()
     for name in NAMES:
         assert read_ranges(share, name, [(at, MiB) for at in range(0, SIZE, MiB)]) == 0
-    assert (g.disk.counters() - before).reads < len(NAMES) * SIZE / PIECE / 2
+    reads = (g.disk.counters() - before).reads
+    print(f"{reads} disk reads")
+    assert reads < len(NAMES) * SIZE / PIECE / 2
 
 
 @test(debug=True)
