@@ -28,7 +28,7 @@ def forget_pages(fd):
 
 
 def wait_for_reads():
-    """A reader can be done before netfs is, and a folio that is still locked cannot be dropped."""
+    """A reader can be done before netfs is: with a folio still locked, or not yet a fill."""
     wait_for(lambda: fscache_stats()["Objs.rr"] == 0, "netfs's requests to end")
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from harness import commit
 from harness.monitoring import fscache_stats, latency
 from harness.tracing import traced
-from tests.workload import finish_fills
+from tests.access import wait_for_reads
 
 PAIRED = ("read", "fill", "commit", "evict")
 READ_FAILURES = ("checksum", "io", "gone", "memory")
@@ -78,7 +78,7 @@ class Audit:
 
 
 def rest():
-    finish_fills()
+    wait_for_reads()
     commit()
 
 

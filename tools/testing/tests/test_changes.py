@@ -117,6 +117,7 @@ def check_idle_writer_bypasses(g, share):
         with opened(share.path / name, os.O_RDWR) as writer:
             for _ in range(2):
                 assert share.verify(name) == SIZE
+                wait_for_reads()
                 forget_pages(writer)
     share.remount()
     moved = g.cache.since(before)

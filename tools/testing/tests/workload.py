@@ -9,22 +9,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import Larder, MiB, Share, assert_same, drop_caches, pattern, wait_for
-from harness.monitoring import fscache_stats
-from tests.access import forget_pages
+from harness import Larder, MiB, Share, assert_same, drop_caches, pattern, run, wait_for
+from tests.access import forget_pages, wait_for_reads
 
 # Each MiB of a file is a window on this pool, so checking it costs one memcmp.
 POOL = pattern(2 * MiB, "pool")
 
 
-def finish_fills() -> None:
-    """Wait until netfs has handed everything that it read to the cache."""
-    wait_for(lambda: fscache_stats()["Objs.rr"] == 0, "netfs to finish its requests")
-
-
 def go_cold() -> None:
     """Empty the page cache without unmounting, so that files can stay open."""
-    finish_fills()
+    wait_for_reads()
     drop_caches()
 
 
@@ -89,11 +83,14 @@ class FileSet:
 
     def read(self, order: Iterable[int] | None = None) -> int:
         """Check the files, starting cold, and return the bytes that the server sent."""
-        finish_fills()
+        wait_for_reads()
         with self.share.traffic() as traffic:
             for index in range(self.count) if order is None else order:
                 self.read_file(index)
-        finish_fills()
+        wait_for_reads()
+        if not self.share.protocol.startswith("nfs"):
+            # netfs dirties a folio after its reader can have it, so fsync may have come too soon.
+            run("sync", "--file-system", self.share.path)
         return traffic.bytes
 
     def local_share(self, cache: Larder, order: Iterable[int] | None = None) -> float:
