@@ -19,11 +19,18 @@ MEMORY_LEFT = 128 * MiB
 FETCH_SETTINGS = [(32 * KiB, 4096), (64 * KiB, 128), (256 * KiB, 8192), (MiB, 15360)]
 
 
-def cold_then_warm(trial: Trial, files: Files, reader: Reader, page_cache: bool = False) -> None:
+def short_passes(trial: Trial) -> int:
+    """Passes that are short beside their set-up give each round a median of its own."""
+    return 3 if trial.job.repeat > 1 else 1
+
+
+def cold_then_warm(
+    trial: Trial, files: Files, reader: Reader, page_cache: bool = False, warm_passes: int = 1
+) -> None:
     trial.measure("cold", Source.SERVER, files, reader)
     if page_cache:
         trial.measure("page cache", Source.PAGE_CACHE, files, reader)
-    if trial.backend.stores:
+    for _ in range(warm_passes if trial.backend.stores else 0):
         trial.chill()
         trial.measure("warm", Source.DISK, files, reader)
     trial.verify(files)
@@ -32,7 +39,7 @@ def cold_then_warm(trial: Trial, files: Files, reader: Reader, page_cache: bool 
 def cat(trial: Trial, mebibytes: int) -> None:
     files = data.large_files(EXPORT, trial.job.scaled(mebibytes))
     with trial.mounted():
-        cold_then_warm(trial, files, readers.cat(files), page_cache=trial.job.plain)
+        cold_then_warm(trial, files, readers.cat(files), trial.job.plain, short_passes(trial))
 
 
 def tar(trial: Trial) -> None:
@@ -50,8 +57,7 @@ def shuffled(trial: Trial) -> None:
             # No backend can make the warm tar faster than this.
             trial.chill()
             trial.measure("opens only", Source.NOWHERE, files, readers.opens(top))
-        # These are short beside the fill, so each round can afford a median of its own.
-        for _ in range(3):
+        for _ in range(short_passes(trial)):
             trial.chill()
             trial.measure("shuffled", Source.DISK, some, readers.cat(some))
         trial.verify(some)
@@ -70,15 +76,16 @@ def random_reads(trial: Trial) -> None:
         measure("cold", Source.SERVER, other)
         if trial.backend.stores:
             readers.cat(whole)()
-            trial.chill()
-            measure("warm", Source.DISK, whole)
+            for _ in range(short_passes(trial)):
+                trial.chill()
+                measure("warm", Source.DISK, whole)
             trial.verify(whole)
 
 
 def parallel(trial: Trial) -> None:
     files = data.large_files(EXPORT, trial.job.scaled(16), READERS)
     with trial.mounted():
-        cold_then_warm(trial, files, readers.side_by_side(files))
+        cold_then_warm(trial, files, readers.side_by_side(files), warm_passes=short_passes(trial))
 
 
 def scattered(trial: Trial) -> None:

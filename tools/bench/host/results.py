@@ -3,6 +3,7 @@
 
 import json
 import statistics
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,13 @@ class Result:
         if not samples:
             raise LookupError(f"{backend}, {state}")
         return float(statistics.median(sample.get(metric, 0) for sample in samples))
+
+    def by_round(self, backend: str, state: str, metric: str) -> dict[int, float]:
+        """The median of each round's passes."""
+        rounds = defaultdict(list)
+        for sample in self.select(backend, state):
+            rounds[sample["round"]].append(sample.get(metric, 0))
+        return {number: float(statistics.median(values)) for number, values in rounds.items()}
 
     def mean_write(self, backend: str, state: str) -> float:
         writes = self.median(backend, state, "writes")

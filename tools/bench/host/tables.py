@@ -111,9 +111,10 @@ def describe(result: Result) -> str:
 
 
 def summarise(verdicts: list[Verdict]) -> str:
-    rows = [
-        ["met" if met else "MISSED", job, what, number(figure), relation, number(limit)]
-        for job, what, figure, relation, limit, met in verdicts
-    ]
-    met = sum(verdict.met for verdict in verdicts)
-    return f"Targets: {met} of {len(verdicts)} met\n{table(rows, 3)}\n"
+    rows = []
+    for job, what, figure, relation, limit, met, rounds in verdicts:
+        spread = f"({min(rounds):.2f}-{max(rounds):.2f})" if len(rounds) > 1 else ""
+        comparison = [number(figure), relation, number(limit), spread]
+        rows.append(["met" if met else "MISSED", job, what, *comparison])
+    count = sum(verdict.met for verdict in verdicts)
+    return f"Targets: {count} of {len(verdicts)} met\n{table(rows, 3)}\n"

@@ -18,7 +18,8 @@ ENOUGH_TO_GATHER = 8 * MiB
 
 class Target(NamedTuple):
     what: str
-    figure: Callable[[], float]
+    # One figure, or one for each round.
+    figure: Callable[[], float | list[float]]
     relation: str
     limit: float
 
@@ -30,12 +31,22 @@ class Verdict(NamedTuple):
     relation: str
     limit: float
     met: bool
+    # The ratios of which figure is the median, if it is one.
+    rounds: list[float]
 
 
 def ratio(
     result: Result, top: tuple[str, str], bottom: tuple[str, str], metric: str = "seconds"
-) -> Callable[[], float]:
-    return lambda: result.median(*top, metric) / result.median(*bottom, metric)
+) -> Callable[[], list[float]]:
+    """Compares only passes of the same round, as the host's speed drifts between rounds."""
+
+    def of_each_round() -> list[float]:
+        tops, bottoms = result.by_round(*top, metric), result.by_round(*bottom, metric)
+        if ratios := [tops[number] / bottoms[number] for number in tops if number in bottoms]:
+            return ratios
+        raise LookupError(f"no round has both {top} and {bottom}")
+
+    return of_each_round
 
 
 def per_byte(result: Result, state: str, metric: str) -> Callable[[], float]:
@@ -161,7 +172,9 @@ def judge(result: Result) -> list[Verdict]:
     ):
         # A target is left out if a backend or state that it needs was not run.
         with contextlib.suppress(LookupError):
-            figure = measure()
+            measured = measure()
+            figure = statistics.median(measured) if isinstance(measured, list) else measured
+            rounds = measured if isinstance(measured, list) else []
             met = figure <= limit if relation == AT_MOST else figure >= limit
-            verdicts.append(Verdict(result.title, what, figure, relation, limit, met))
+            verdicts.append(Verdict(result.title, what, figure, relation, limit, met, rounds))
     return verdicts
