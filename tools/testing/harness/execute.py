@@ -52,8 +52,13 @@ def run_child(case: Case) -> NoReturn:
 
 
 def show_hang(child: int) -> None:
+    """Show the test's two stacks, the blocked tasks, and what each CPU is doing."""
+    # A task that stays in the kernel takes no signal, and need not count as blocked.
+    for name in ("stat", "syscall", "stack"):
+        print(f"{name}: {Path(f'/proc/{child}/{name}').read_text()}", end="")
     os.kill(child, signal.SIGUSR1)
-    Path("/proc/sysrq-trigger").write_text("w")
+    for key in "wl":
+        Path("/proc/sysrq-trigger").write_text(key)
     time.sleep(1)
 
 
