@@ -6,15 +6,29 @@ import re
 import time
 from pathlib import Path
 
-from .system import wait_for
+from .system import mounts, wait_for
 
 FAULT_PATTERNS = Path(__file__).parent.parent / "config/faults"
 KMEMLEAK = Path("/sys/kernel/debug/kmemleak")
 KMEMLEAK_MIN_AGE = 5
+NFSD_CLIENTS = Path("/proc/fs/nfsd/clients")
+SESSION_END_SECONDS = 5
+
+
+def let_last_session_end() -> None:
+    """nfsd's slot shrinker spins for ever if the last NFSv4 session ends while it runs.
+
+    A session can outlive umount. One that outlives this wait too is held on purpose.
+    """
+    if not any(mount.fstype == "nfs4" for mount in mounts()):
+        deadline = time.monotonic() + SESSION_END_SECONDS
+        while any(NFSD_CLIENTS.glob("*")) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 def drop_caches() -> None:
     """Drop clean pages, dentries and inodes. Nothing is synced on the cache's behalf."""
+    let_last_session_end()
     Path("/proc/sys/vm/drop_caches").write_text("3")
 
 

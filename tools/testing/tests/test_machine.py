@@ -3,6 +3,7 @@
 
 import errno
 import os
+import threading
 
 from harness import NFS_VERSIONS, MiB, drop_caches, run, test, wait_for
 
@@ -26,6 +27,20 @@ def mounts_use_fscache(g, protocol):
     assert share.verify("file") >= SIZE
     share.remount()
     assert share.verify("file") == 0
+
+
+@test(timeout=90)
+def caches_are_dropped_as_a_session_ends(g):
+    share = g.share("nfs4.2", cached=False)
+    share.put("file", SIZE)
+    for _ in range(3):
+        closer = threading.Timer(0.005, os.close, [os.open(share.path / "file", os.O_RDONLY)])
+        run("umount", "--internal-only", "--lazy", share.path)
+        closer.start()
+        while closer.is_alive():
+            drop_caches()
+        share.mount()
+        assert share.verify("file") == SIZE
 
 
 @test()
