@@ -6,6 +6,7 @@ import os
 import threading
 
 from harness import NFS_VERSIONS, MiB, drop_caches, run, test, wait_for
+from harness.kernel import NFSD_CLIENTS
 
 SIZE = MiB + 1234
 
@@ -33,11 +34,11 @@ def mounts_use_fscache(g, protocol):
 def caches_are_dropped_as_a_session_ends(g):
     share = g.share("nfs4.2", cached=False)
     share.put("file", SIZE)
-    for _ in range(3):
+    for _ in range(10):
         closer = threading.Timer(0.005, os.close, [os.open(share.path / "file", os.O_RDONLY)])
         run("umount", "--internal-only", "--lazy", share.path)
         closer.start()
-        while closer.is_alive():
+        while os.listdir(NFSD_CLIENTS):
             drop_caches()
         share.mount()
         assert share.verify("file") == SIZE
