@@ -15,14 +15,22 @@ NFSD_CLIENTS = Path("/proc/fs/nfsd/clients")
 SESSION_END_SECONDS = 5
 
 
+def has_session(client: Path) -> bool:
+    """An NFSv4.0 client has none, and stays listed until its lease runs out."""
+    try:
+        return "minor version: 0" not in (client / "info").read_text()
+    except OSError:  # It is on its way out.
+        return True
+
+
 def let_last_session_end() -> None:
-    """nfsd's slot shrinker spins for ever if the last NFSv4 session ends while it runs.
+    """nfsd's slot shrinker spins for ever if the last NFSv4.1 session ends while it runs.
 
     A session can outlive umount. One that outlives this wait too is held on purpose.
     """
     if not any(mount.fstype == "nfs4" for mount in mounts()):
         deadline = time.monotonic() + SESSION_END_SECONDS
-        while any(NFSD_CLIENTS.glob("*")) and time.monotonic() < deadline:
+        while any(map(has_session, NFSD_CLIENTS.glob("*"))) and time.monotonic() < deadline:
             time.sleep(0.01)
 
 
