@@ -66,10 +66,11 @@ class History:
             check_mixture(got, self.versions[first : last + 1], what)
 
 
-class SmbHistory(History):
+class GatedHistory(History):
     """Reads overlap the edits, but opens do not.
 
-    The client would take the size from such an open's reply, even after a later truncation.
+    The SMB and 9p clients would take the size from such an open's reply, even after a later
+    change. 9p then reads zeros beyond that size, with no cache too.
     """
 
     def __init__(self, share, name):
@@ -82,14 +83,19 @@ class SmbHistory(History):
 
     def read(self):
         with self._gate:
-            fd = os.open(self.path, os.O_RDONLY)
+            fd, opened_at = os.open(self.path, os.O_RDONLY), self.finished
         try:
-            self._read_and_judge(fd, self.finished)
+            self._read_and_judge(fd, self._oldest_visible(opened_at))
             for _ in range(READS_PER_OPEN):
                 if self.begun > self.finished:
-                    self._read_and_judge(fd, self.finished)
+                    self._read_and_judge(fd, self._oldest_visible(opened_at))
         finally:
             os.close(fd)
+
+    def _oldest_visible(self, opened_at):
+        """An open file follows the edits, until another is renamed over it."""
+        finished = self.finished
+        return opened_at if "replace" in self.edits[opened_at + 1 : finished + 1] else finished
 
 
 def check_mixture(got, versions, what):
@@ -103,7 +109,7 @@ def check_mixture(got, versions, what):
 
 
 def race(g, share, directory, kinds):
-    history = SmbHistory if share.protocol == "smb" else History
+    history = History if share.protocol.startswith("nfs") else GatedHistory
     files = [history(share, name) for name in ("one", "two", "three")]
     generator = random.Random(4)
     plan = [*kinds] * ROUNDS
