@@ -85,6 +85,8 @@ impl CachedFile {
         time: u64,
     ) -> (bool, &'static CStr) {
         let (cache, len) = (&self.cache, bytes.end - bytes.start);
+        // The zero point can be wrong, and storing its zeros would make that last.
+        let may_fill = view.may_fill && bytes.end <= read.zero_point();
         let insist = view
             .object
             .as_ref()
@@ -97,7 +99,7 @@ impl CachedFile {
         let refuse = |refusal| cache.count_drop(refusal, len, view.object.is_some());
         match cache.store.health.check_storing(time) {
             Err(refusal) => (false, refuse(refusal)),
-            Ok(()) if !view.may_fill => {
+            Ok(()) if !may_fill => {
                 refuse(Refusal::Stale);
                 (false, c"unsettled")
             }

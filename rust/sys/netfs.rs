@@ -79,6 +79,12 @@ impl Request {
         start..start.saturating_add(len)
     }
 
+    /// From here on netfs fills a miss with zeros, and does not ask the server.
+    pub(crate) fn zero_point(&self) -> u64 {
+        // SAFETY: A subrequest pins its parent, and by the type invariant the inode is alive.
+        unsafe { bindings::larder_zero_point(self.parent()) }
+    }
+
     fn has_flag(&self, bit: u32) -> bool {
         // SAFETY: A subrequest pins its parent.
         unsafe { bindings::larder_test_bit(bit, &raw const (*self.parent()).flags) }

@@ -474,3 +474,8 @@ int larder_read_thunk(struct netfs_cache_resources *cres, loff_t start, struct i
 	io_ops(cres)->read(cres, start, iter, done, done_data);
 	return 0;
 }
+
+u64 larder_zero_point(const struct netfs_io_request *rreq)
+{
+	return netfs_read_zero_point(rreq->inode);
+}

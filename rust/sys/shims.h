@@ -93,6 +93,7 @@ u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len);
 bool larder_has_readahead_mark(const struct netfs_io_request *rreq, u64 offset);
 u64 larder_readahead_limit(const struct netfs_io_request *rreq);
 bool larder_has_large_folios(const struct netfs_io_request *rreq);
+u64 larder_zero_point(const struct netfs_io_request *rreq);
 void larder_assign_bit(unsigned int bit, unsigned long *flags, bool value);
 bool larder_test_bit(unsigned int bit, const unsigned long *flags);
 void larder_publish(void **place, void *value);

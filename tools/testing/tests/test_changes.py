@@ -161,3 +161,15 @@ def open_for_writing_bypasses_the_cache(g, protocol):
     check_idle_writer_bypasses(g, share)
     check_written_bytes_are_not_stored(g, share)
     check_caching_resumes_without_remount(g, share)
+
+
+@test()
+def zeros_made_up_by_the_client_are_not_stored(g):
+    g.cache.load()
+    share = g.share("9p")
+    share.put("file", SIZE)
+    os.truncate(share.path / "file", 0)
+    os.truncate(share.path / "file", SIZE)
+    assert g.fill(share, "file") == 0
+    assert g.fill(share, "file") == SIZE
+    assert share.verify("file") == 0
