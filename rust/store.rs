@@ -23,6 +23,7 @@ pub(crate) mod gauge;
 pub(crate) mod health;
 mod index;
 pub(crate) mod limits;
+mod loads;
 pub(crate) mod local;
 mod log;
 pub(crate) mod metrics;
@@ -156,6 +157,8 @@ pub(crate) struct Store<D: Disk> {
     window_loaded: CondVar,
     #[pin]
     checksums: Mutex<ChecksumCache>,
+    #[pin]
+    checksums_loaded: CondVar,
 
     /// Raised when the writer has something to do.
     #[pin]
@@ -200,6 +203,7 @@ impl<D: Disk> Store<D> {
             windows <- new_mutex!(Windows::new()),
             window_loaded <- new_condvar!(),
             checksums <- new_mutex!(ChecksumCache::new()),
+            checksums_loaded <- new_condvar!(),
             work <- Signal::new(),
             progress <- Signal::new(),
         });

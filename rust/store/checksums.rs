@@ -6,6 +6,7 @@ use super::{
     disk::{Disk, DiskFile, Job, Task},
     format::{Geometry, BLOCK, CHECKSUM},
     gauge::{Buffer, Charge},
+    loads::Loads,
     reader::{ReadError, Wait},
     segment::Segment,
     Store,
@@ -30,6 +31,7 @@ pub(super) struct ChecksumCache {
     places: KVVec<Option<Arc<Page>>>,
     /// Where releasing goes on.
     hand: usize,
+    loading: Loads,
 }
 
 impl ChecksumCache {
@@ -37,6 +39,7 @@ impl ChecksumCache {
         Self {
             places: KVVec::new(),
             hand: 0,
+            loading: Loads::new(),
         }
     }
 
@@ -44,6 +47,16 @@ impl ChecksumCache {
         let key = segment.number as usize * MAX_PAGES_PER_SEGMENT + index as usize;
         let place = key.checked_rem(self.places.len())?;
         self.places.get_mut(place)
+    }
+
+    fn find<F>(&mut self, segment: &Segment<F>, index: u32) -> Option<Arc<Page>> {
+        let page = self.place(segment, index)?.as_ref()?;
+        ((page.sequence, page.index) == (segment.sequence, index)).then(|| page.clone())
+    }
+
+    fn has_or_expects<F>(&mut self, segment: &Segment<F>, index: u32) -> bool {
+        self.find(segment, index).is_some()
+            || self.loading.find(segment.sequence, index * PAGE).is_some()
     }
 
     /// Makes as many places as `budget` bytes can fill. An odd number spreads small segments.
@@ -134,51 +147,80 @@ impl<D: Disk> Store<D> {
         Ok(Checksums(sums))
     }
 
-    /// Has a worker load the next page if `blocks` pass the middle of theirs, so that a sequential
-    /// reader does not wait for it. Only for a read that has yet to finish.
+    /// Has workers load the pages for `blocks`, so that they come side by side with the data. If
+    /// `blocks` pass the middle of a page, the next is loaded too, for a sequential reader. Only
+    /// for a read that has yet to finish.
     pub(super) fn prefetch_checksums(
         self: &Arc<Self>,
         segment: &Arc<Segment<D::File>>,
         blocks: &Range<u32>,
     ) {
-        let next_page = |position| (Geometry::checksum_position(position) + PAGE / 2) / PAGE;
-        let index = next_page(blocks.end);
-        let due = index > next_page(blocks.start)
-            && index * PAGE < Geometry::checksum_position(segment.written());
         // A page of a table that is still growing would go out of date.
-        if !due
-            || !segment.state.lock().checksums.is_empty()
-            || self.checksum_page(segment, index, Wait::Never).is_ok()
-        {
+        if !segment.state.lock().checksums.is_empty() {
             return;
         }
-        let job = Prefetch {
-            store: self.clone(),
-            segment: segment.clone(),
-            index,
-        };
-        if let Ok(task) = Task::new(job, ()) {
-            self.disk.defer(task);
+        let [start, mut end, written] =
+            [blocks.start, blocks.end, segment.written()].map(Geometry::checksum_position);
+        let nearest_page = |position| (position + PAGE / 2) / PAGE;
+        if nearest_page(end) > nearest_page(start) {
+            end = written.min((nearest_page(end) + 1) * PAGE);
+        }
+        for index in start / PAGE..end.div_ceil(PAGE) {
+            if self.checksums.lock().has_or_expects(segment, index) {
+                continue;
+            }
+            let job = Prefetch {
+                store: self.clone(),
+                segment: segment.clone(),
+                index,
+            };
+            if let Ok(task) = Task::new(job, ()) {
+                self.disk.defer(task);
+            }
         }
     }
 
+    /// Finds, awaits or loads a page.
     fn checksum_page(
         &self,
         segment: &Segment<D::File>,
         index: u32,
         wait: Wait,
     ) -> Result<Arc<Page>, ReadError> {
-        let cached = self
-            .checksums
-            .lock()
-            .place(segment, index)
-            .and_then(|place| place.clone());
-        if let Some(page) =
-            cached.filter(|page| (page.sequence, page.index) == (segment.sequence, index))
-        {
+        let mut cache = self.checksums.lock();
+        if let Some(page) = cache.find(segment, index) {
             return Ok(page);
         }
         wait.permit()?;
+        let start = index * PAGE;
+        if let Some(id) = cache.loading.find(segment.sequence, start) {
+            while cache.loading.is_open(id) {
+                self.checksums_loaded.wait(&mut cache);
+            }
+            if let Some(page) = cache.find(segment, index) {
+                return Ok(page);
+            }
+        }
+        let id = cache.loading.begin(segment.sequence, start..start + PAGE)?;
+        drop(cache);
+
+        let page = self.read_checksum_page(segment, index);
+        let mut cache = self.checksums.lock();
+        cache.loading.end(id);
+        self.checksums_loaded.notify_all();
+        let page = page?;
+        cache.prepare(self.budget().checksums);
+        if let Some(place) = cache.place(segment, index) {
+            *place = Some(page.clone());
+        }
+        Ok(page)
+    }
+
+    fn read_checksum_page(
+        &self,
+        segment: &Segment<D::File>,
+        index: u32,
+    ) -> Result<Arc<Page>, ReadError> {
         let start = index * PAGE;
         let len = segment
             .geometry
@@ -197,14 +239,7 @@ impl<D: Disk> Store<D> {
             index,
             buffer: Buffer { bytes, charge },
         };
-        let page = Arc::new(page, gfp())?;
-
-        let mut cache = self.checksums.lock();
-        cache.prepare(self.budget().checksums);
-        if let Some(place) = cache.place(segment, index) {
-            *place = Some(page.clone());
-        }
-        Ok(page)
+        Ok(Arc::new(page, gfp())?)
     }
 }
 

@@ -314,10 +314,8 @@ where
     fn while_transferring(&mut self) {
         let brief = self.is_brief();
         for run in self.runs.iter_mut().filter(|run| run.is_direct()) {
-            if brief {
-                // Without them, the read goes to a worker after all.
-                _ = run.load_checksums(&self.store, Wait::Never);
-            } else {
+            // Without them, a brief read goes to a worker after all.
+            if !brief || run.load_checksums(&self.store, Wait::Never).is_err() {
                 run.prefetch_checksums(&self.store);
             }
         }

@@ -8,13 +8,14 @@ use super::{
     disk::{Disk, DiskFile, Job, Task},
     format::BLOCK,
     gauge::{Buffer, Charge},
+    loads::Loads,
     reader::{ReadError, Wait},
     segment::Segment,
     Store,
 };
 use crate::sys::{errno::ENODATA, memory::gfp};
 use core::ops::Range;
-use kernel::{alloc::AllocError, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 const MAX_WINDOWS: usize = 64;
 /// The first size that reads ahead, and the most that is read when memory is short.
@@ -47,26 +48,17 @@ struct Found {
     next: Option<u32>,
 }
 
-/// A window that is being read from the disk.
-struct Load {
-    id: u64,
-    sequence: u64,
-    range: Range<u32>,
-}
-
 pub(super) struct Windows {
     /// The least recently used comes first.
     loaded: KVec<Window>,
-    loading: KVec<Load>,
-    loads_begun: u64,
+    loading: Loads,
 }
 
 impl Windows {
     pub(super) fn new() -> Self {
         Self {
             loaded: KVec::new(),
-            loading: KVec::new(),
-            loads_begun: 0,
+            loading: Loads::new(),
         }
     }
 
@@ -74,26 +66,6 @@ impl Windows {
         let holds =
             |window: &Window| window.sequence == sequence && window.range.contains(&position);
         self.loaded.iter().rposition(holds)
-    }
-
-    /// The id of a load that will bring `position`.
-    fn load_for(&self, sequence: u64, position: u32) -> Option<u64> {
-        let holds = |load: &&Load| load.sequence == sequence && load.range.contains(&position);
-        self.loading.iter().find(holds).map(|load| load.id)
-    }
-
-    fn begin_load(&mut self, sequence: u64, range: Range<u32>) -> Result<u64, AllocError> {
-        self.loads_begun += 1;
-        let id = self.loads_begun;
-        self.loading.push(
-            Load {
-                id,
-                sequence,
-                range,
-            },
-            gfp(),
-        )?;
-        Ok(id)
     }
 
     /// The window that holds the start of `wanted`.
@@ -225,9 +197,8 @@ impl<D: Disk> Store<D> {
             return Ok(found);
         }
         wait.permit()?;
-        // Only one load is awaited, or readers of a bad block would time out one after another.
-        if let Some(id) = windows.load_for(sequence, wanted.start) {
-            while windows.loading.iter().any(|load| load.id == id) {
+        if let Some(id) = windows.loading.find(sequence, wanted.start) {
+            while windows.loading.is_open(id) {
                 self.window_loaded.wait(&mut windows);
             }
             if let Some(found) = windows.serve(sequence, wanted) {
@@ -242,12 +213,12 @@ impl<D: Disk> Store<D> {
             .min(segment.written() - blocks.start);
         let (len, charge) = self.charge_window(&mut windows, len)?;
         let range = blocks.start..blocks.start + len;
-        let id = windows.begin_load(sequence, range.clone())?;
+        let id = windows.loading.begin(sequence, range.clone())?;
         drop(windows);
 
         let buffer = read_window(segment, &range, charge);
         let mut windows = self.windows.lock();
-        windows.loading.retain(|load| load.id != id);
+        windows.loading.end(id);
         self.window_loaded.notify_all();
         let found = Found {
             start: range.start,

@@ -78,6 +78,11 @@ class Disk:
     def delay(self, milliseconds: int) -> None:
         self.switch(f"delay {{device}} 0 {milliseconds}")
 
+    def delayed_reads(self) -> int:
+        """How many delay is holding back. heal lets them go at once."""
+        _start, _sectors, _target, reads, *_ = self._dmsetup("status").split()
+        return int(reads)
+
     def hang(self) -> None:
         """Leave all requests unanswered until heal."""
         self._dmsetup("suspend", "--nolockfs", "--noflush")
@@ -89,5 +94,5 @@ class Disk:
         sectors = int((self._sysfs / "size").read_text())
         return f"0 {sectors} {target.format(device=self.raw_device)}"
 
-    def _dmsetup(self, verb: str, *options: str) -> None:
-        run("dmsetup", "--noudevsync", verb, self.name, *options)
+    def _dmsetup(self, verb: str, *options: str) -> str:
+        return run("dmsetup", "--noudevsync", verb, self.name, *options).stdout
