@@ -205,7 +205,12 @@ where
     fn advance(mut task: Task<Self>, wait: Wait) {
         let (read, pages) = task.parts();
         match read.transfers(pages, wait) {
-            Err(ReadError::WouldWait) => read.hand_over(Step::Deferred).disk.defer(task),
+            Err(ReadError::WouldWait) => {
+                for run in &read.runs {
+                    run.prefetch_checksums(&read.store);
+                }
+                read.hand_over(Step::Deferred).disk.defer(task);
+            }
             Ok(transfers) if !transfers.is_empty() => {
                 let store = read.hand_over(Step::Transferring(wait));
                 store.disk.transfer(task, transfers, wait == Wait::Never);

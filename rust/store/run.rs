@@ -132,15 +132,13 @@ impl<D: Disk> Run<D> {
             )));
         }
         let (segment, wanted) = (&self.segment, self.rest.clone());
-        let next = store.read_through_windows(segment, wanted, self.likely, wait, |bytes| {
+        let prefetch = |position| store.prefetch(segment, position);
+        store.read_through_windows(segment, wanted, self.likely, wait, prefetch, |bytes| {
             pages.put(self.offset, bytes);
             self.offset += bytes.len();
             self.rest.start += bytes.len() as u32;
             Ok(())
         })?;
-        if let Some(position) = next {
-            store.prefetch(segment, position);
-        }
         Ok(None)
     }
 

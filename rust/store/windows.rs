@@ -133,23 +133,25 @@ pub(super) fn whole_blocks(bytes: &Range<u32>) -> Range<u32> {
 
 impl<D: Disk> Store<D> {
     /// Passes written bytes of a segment to `take`, verified and in order. Those up to `likely`
-    /// will probably be wanted next. Returns where to `prefetch`, if that is due.
+    /// will probably be wanted next. Tells `due` where to `prefetch`, if anywhere.
     pub(super) fn read_through_windows(
         &self,
         segment: &Segment<D::File>,
         mut wanted: Range<u32>,
         likely: u32,
         wait: Wait,
+        due: impl Fn(u32),
         mut take: impl FnMut(&[u8]) -> Result<(), ReadError>,
-    ) -> Result<Option<u32>, ReadError> {
-        let mut due = None;
+    ) -> Result<(), ReadError> {
         while !wanted.is_empty() {
             let Found {
                 start,
                 buffer,
                 next,
             } = self.window(segment, &wanted, likely, wait)?;
-            due = next.or(due);
+            if let Some(next) = next.filter(|&next| next < segment.written()) {
+                due(next);
+            }
             let part = wanted.start..wanted.end.min(start + buffer.len() as u32);
             let bytes = |range: &Range<u32>| {
                 buffer
@@ -168,7 +170,7 @@ impl<D: Disk> Store<D> {
             take(bytes(&part)?)?;
             wanted.start = part.end;
         }
-        Ok(due.filter(|&next| next < segment.written()))
+        Ok(())
     }
 
     /// Has a worker load the window at `position`. Only for a read that has yet to finish, as

@@ -25,7 +25,10 @@ fn filled() -> Result<Rig> {
         rig.fill(&file(number), 0..LEN as u64, Lane::Main, &source)?;
     }
     rig.commit();
-    Ok(rig)
+    // The checksums of an open segment would always be in memory.
+    let medium = rig.medium.clone();
+    drop(rig);
+    Rig::open(medium, settings(1024 * MIB, 64 * MIB))
 }
 
 /// Reads a file, and returns how much data has come from the disk so far.
@@ -43,15 +46,20 @@ mod tests {
 
     #[test]
     fn the_next_window_is_loaded_before_it_is_needed() -> Result {
-        let rig = filled()?;
-        for number in 0..FILES {
-            let ahead = read(&rig, number)? - (number + 1) * LEN;
-            assert!(ahead <= 2 * WINDOW);
-            if (FILES / 4..FILES * 3 / 4).contains(&number) {
-                assert!(ahead >= WINDOW / 2);
+        for keeps_checksums in [true, false] {
+            let rig = filled()?;
+            for number in 0..FILES {
+                if !keeps_checksums {
+                    rig.store.checksums.lock().release(usize::MAX);
+                }
+                let ahead = read(&rig, number)? - (number + 1) * LEN;
+                assert!(ahead <= 2 * WINDOW);
+                if (FILES / 4..FILES * 3 / 4).contains(&number) {
+                    assert!(ahead >= WINDOW / 2);
+                }
             }
+            assert_eq!(read(&rig, FILES - 1)?, FILES * LEN);
         }
-        assert_eq!(read(&rig, FILES - 1)?, FILES * LEN);
         Ok(())
     }
 

@@ -269,11 +269,9 @@ impl<D: Disk> Writer<D> {
             |len| Charge::within(&store.staging_memory, len, u64::MAX).ok_or(ReadError::Memory);
         let copy = |_, out: &mut KVVec<u8>| {
             let bytes = extent.position..extent.position + len;
-            store
-                .read_through_windows(segment, bytes, 0, Wait::Allowed, |bytes| {
-                    Ok(out.extend_from_slice(bytes, gfp())?)
-                })
-                .map(drop)
+            store.read_through_windows(segment, bytes, 0, Wait::Allowed, drop, |bytes| {
+                Ok(out.extend_from_slice(bytes, gfp())?)
+            })
         };
         Staged::new(
             extent.offset()..extent.offset() + u64::from(len),
