@@ -355,6 +355,11 @@ bool larder_has_large_folios(const struct netfs_io_request *rreq)
 	return mapping_large_folio_support(rreq->mapping);
 }
 
+u64 larder_zero_point(const struct netfs_io_request *rreq)
+{
+	return netfs_read_zero_point(rreq->inode);
+}
+
 void larder_assign_bit(unsigned int bit, unsigned long *flags, bool value)
 {
 	assign_bit(bit, flags, value);
@@ -473,9 +478,4 @@ int larder_read_thunk(struct netfs_cache_resources *cres, loff_t start, struct i
 {
 	io_ops(cres)->read(cres, start, iter, done, done_data);
 	return 0;
-}
-
-u64 larder_zero_point(const struct netfs_io_request *rreq)
-{
-	return netfs_read_zero_point(rreq->inode);
 }
