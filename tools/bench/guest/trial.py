@@ -91,9 +91,7 @@ class Trial:
         ):
             idle, started = meters.idle_seconds(), time.monotonic()
             seconds = reader() or time.monotonic() - started
-            if not self.share.protocol.startswith("nfs"):
-                # The others hand over their fills only at writeback.
-                run("sync", "--file-system", CLIENT)
+            self.share.hand_over_fills()
             self.backend.flush()
             capacity = (time.monotonic() - started) * (os.cpu_count() or 1)
             cpu_seconds = capacity - (meters.idle_seconds() - idle)

@@ -9,7 +9,7 @@ from pathlib import Path
 from .data import assert_same, pattern
 from .kernel import drop_caches
 from .servers import Server
-from .system import unmount
+from .system import run, unmount
 
 
 @dataclass
@@ -40,6 +40,11 @@ class Share:
         self.unmount()
         drop_caches()
         self.mount()
+
+    def hand_over_fills(self) -> None:
+        """SMB and 9p offer what they fetched to the cache only at writeback."""
+        if not self.protocol.startswith("nfs"):
+            run("sync", "--file-system", self.path)
 
     def put(self, name: str, contents: bytes | int, seed: int = 0) -> bytes:
         """Write a file on the server and return its bytes.
