@@ -21,7 +21,16 @@ def opened(path, flags=os.O_RDONLY):
 
 
 def forget_pages(fd):
-    """Empty the file's page cache, so that the next read needs the disk or the server."""
+    """Empty the file's page cache, so that the next read needs the disk or the server.
+
+    It waits for every read on the machine, so no reader may keep running beside it.
+    """
+    wait_for_reads()
+    forget_idle_pages(fd)
+
+
+def forget_idle_pages(fd):
+    """Those that netfs has not finished with may stay."""
     # SMB and 9p hand their fills over at writeback.
     os.fsync(fd)
     os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -6,7 +6,7 @@ import os
 
 from harness import PROTOCOLS, assert_same, drop_caches, pattern, test, wait_for
 from tests import edits
-from tests.access import PAGE, forget_pages, opened, wait_for_reads
+from tests.access import PAGE, forget_pages, opened
 
 SIZE = 400_000
 
@@ -36,7 +36,6 @@ class EditedFiles:
         return traffic.bytes
 
     def forget_pages(self):
-        wait_for_reads()
         for name in self.contents:
             with opened(self.share.path / name) as fd:
                 forget_pages(fd)
@@ -117,7 +116,6 @@ def check_idle_writer_bypasses(g, share):
         with opened(share.path / name, os.O_RDWR) as writer:
             for _ in range(2):
                 assert share.verify(name) == SIZE
-                wait_for_reads()
                 forget_pages(writer)
     share.remount()
     moved = g.cache.since(before)
@@ -145,7 +143,6 @@ def check_caching_resumes_without_remount(g, share):
         edits.patch(file, file.read_bytes(), "resume")
 
     def cold_read():
-        wait_for_reads()
         with opened(file) as fd:
             forget_pages(fd)
         return share.verify("new")

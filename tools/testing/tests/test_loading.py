@@ -5,7 +5,7 @@ import os
 
 from harness import MiB, assert_same, test, wait_for
 from tests import edits
-from tests.access import forget_pages, opened, wait_for_reads
+from tests.access import forget_pages, opened
 
 SIZE = MiB + 4321
 
@@ -19,9 +19,7 @@ def mounts_outlive_the_module(g, protocol):
     def cold_read():
         with opened(file) as fd:
             forget_pages(fd)
-        sent = share.verify("file")
-        wait_for_reads()
-        return sent
+        return share.verify("file")
 
     assert cold_read() == SIZE
 

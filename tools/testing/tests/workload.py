@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import Larder, MiB, Share, assert_same, drop_caches, pattern, run, wait_for
-from tests.access import forget_pages, wait_for_reads
+from harness import Larder, MiB, Share, assert_same, drop_caches, pattern, wait_for
+from tests.access import forget_idle_pages, wait_for_reads
 
 # Each MiB of a file is a window on this pool, so checking it costs one memcmp.
 POOL = pattern(2 * MiB, "pool")
@@ -75,7 +75,7 @@ class FileSet:
     def read_file(self, index: int, offsets: Iterable[int] | None = None) -> None:
         """Check a MiB at each offset, by default all, after emptying the file's page cache."""
         with open(self.path(index), "rb", buffering=0) as file:
-            forget_pages(file.fileno())
+            forget_idle_pages(file.fileno())
             for offset in range(0, self.size, MiB) if offsets is None else offsets:
                 self.check(file.fileno(), index, offset)
             # SMB and 9p hand their fills over at writeback.
@@ -88,9 +88,8 @@ class FileSet:
             for index in range(self.count) if order is None else order:
                 self.read_file(index)
         wait_for_reads()
-        if not self.share.protocol.startswith("nfs"):
-            # netfs dirties a folio after its reader can have it, so fsync may have come too soon.
-            run("sync", "--file-system", self.share.path)
+        # netfs dirties a folio after its reader can have it, so fsync may have come too soon.
+        self.share.hand_over_fills()
         return traffic.bytes
 
     def local_share(self, cache: Larder, order: Iterable[int] | None = None) -> float:
