@@ -80,6 +80,8 @@ class GatedHistory(History):
     def edit(self, edit, directory):
         with self._gate:
             super().edit(edit, directory)
+            # 9p's close does not wait for a write that a reader's DONTNEED has started.
+            os.sync()
 
     def read(self):
         with self._gate:
