@@ -155,8 +155,7 @@ impl<D: Disk> Store<D> {
         segment: &Arc<Segment<D::File>>,
         blocks: &Range<u32>,
     ) {
-        // A page of a table that is still growing would go out of date.
-        if !segment.state.lock().checksums.is_empty() {
+        if !segment.state.lock().has_final_checksums() {
             return;
         }
         let [start, mut end, written] =
@@ -255,9 +254,12 @@ impl<D: Disk> Job for Prefetch<D> {
 
     fn resume(task: Task<Self>, _: Result) {
         let (job, ()) = task.into_parts();
+        let (store, segment) = (&job.store, &job.segment);
+        // Several may have been queued, which must not each try a bad block in turn.
+        if store.checksums.lock().has_or_expects(segment, job.index) {
+            return;
+        }
         // A failure is left for the read that needs the page to meet and report.
-        _ = job
-            .store
-            .checksum_page(&job.segment, job.index, Wait::Allowed);
+        _ = store.checksum_page(segment, job.index, Wait::Allowed);
     }
 }

@@ -49,6 +49,11 @@ pub(super) struct State<F> {
 }
 
 impl<F> State<F> {
+    /// Whether the checksum table is on the disk, and will not change.
+    pub(super) fn has_final_checksums(&self) -> bool {
+        self.file.is_some() && self.checksums.is_empty()
+    }
+
     fn memory(&self) -> usize {
         vector_footprint(&self.checksums) + vector_footprint(&self.members)
     }

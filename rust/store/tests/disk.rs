@@ -155,6 +155,7 @@ pub(super) struct State {
     pub(super) segment_bytes_read: usize,
     /// Of those, the blocks that start with ones, which is what `thrifty` tests store.
     pub(super) data_bytes_read: usize,
+    pub(super) jobs_deferred: usize,
 }
 
 impl State {
@@ -255,6 +256,7 @@ impl Medium {
             space_to_free: 0,
             segment_bytes_read: 0,
             data_bytes_read: 0,
+            jobs_deferred: 0,
         };
         Arc::pin_init(pin_init!(Self { state <- new_mutex!(state) }), gfp())
     }
@@ -330,6 +332,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn defer<J: Job>(&self, task: Task<J>) {
+        self.0.state.lock().jobs_deferred += 1;
         J::resume(task, Ok(()));
     }
 

@@ -6,7 +6,7 @@ use super::{
     disk::Medium,
     rig::{settings, File, Rig},
 };
-use crate::store::{limits::MIB, Lane};
+use crate::store::{limits::MIB, run::Run, Lane};
 use crate::sys::memory::gfp;
 use kernel::prelude::*;
 
@@ -87,6 +87,19 @@ mod tests {
             assert!(bytes.is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 1)));
             assert_eq!(rig.store.checksum_memory.get() / PAGE, pages);
         }
+        Ok(())
+    }
+
+    /// The job might run after the file has been opened, and keep a page of its blank table.
+    #[test]
+    fn no_checksums_are_loaded_for_a_segment_that_is_only_staged() -> Result {
+        let mut rig = Rig::open(Medium::new(0)?, settings(1024 * MIB, 64 * MIB))?;
+        let source = KVVec::from_elem(1, LEN, gfp())?;
+        rig.fill(&file(0), 0..LEN as u64, Lane::Main, &source)?;
+        let object = rig.find(&file(0)).ok_or(ENOENT)?;
+        let runs = Run::plan(&rig.store, &object, &(0..LEN as u64)).map_err(|_| EIO)?;
+        runs.first().ok_or(ENOENT)?.prefetch_checksums(&rig.store);
+        assert_eq!(rig.medium.state.lock().jobs_deferred, 0);
         Ok(())
     }
 }
