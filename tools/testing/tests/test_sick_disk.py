@@ -4,6 +4,7 @@
 from functools import partial
 
 from harness import KernelLog, KiB, MiB, commit, drop_caches, run, test, wait_for
+from harness.monitoring import fscache_stats
 from tests import hardship
 from tests.access import read_ranges
 from tests.workload import Background, FileSet, Zeros, go_cold
@@ -75,8 +76,11 @@ def readers_carry_on(g, case):
 def read_errors_reach_no_client(g, protocol):
     hardship.mount_breakable(g)
     warm, _ = start(g, protocol)
+    failed_reads = fscache_stats()["CaRdOps.rf"]
     with hardship.failing(g.disk):
         assert warm.read() >= warm.bytes
+        # io_errors alone would not show it, as it counts failed writes too.
+        assert fscache_stats()["CaRdOps.rf"] > failed_reads
         assert g.cache.stats()["io_errors"] > 0
 
 
