@@ -7,7 +7,7 @@ mod syntax;
 
 use crate::kernel;
 use crate::output::{notice, printable, Report};
-use crate::units::{exact_bytes, parse_cache_size, parse_memory, parse_percent};
+use crate::units::{exact_bytes, parse_cache_size, parse_memory, parse_percent, parse_settle};
 use anyhow::{ensure, Context, Result};
 use clap::{Args, ValueHint};
 use file::ConfigFile;
@@ -19,6 +19,9 @@ use std::path::{Path, PathBuf};
 
 const DEFAULT_FILES: [&str; 2] = ["/etc/larder.conf", "/etc/cachefilesd.conf"];
 const MAX_FILE_SIZE: u64 = 1 << 20;
+/// The module's limit on `dir`, `tag` and `secctx`, in bytes.
+const MAX_NAME_LEN: usize = 255;
+const DEFAULT_SETTLE: u32 = 35;
 
 /// The settings that one source gives.
 #[derive(Args, Clone, Default)]
@@ -29,9 +32,12 @@ pub struct Overrides {
     /// Cap on disk use, such as 20G; 0 for none
     #[arg(long, value_parser = parse_cache_size)]
     size: Option<u64>,
-    /// Cap on memory use; 0 for a sixteenth of the machine's
+    /// Cap on memory use, at most half of the machine's; 0 for a sixteenth
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<u64>,
+    /// Store no file until its last change is this old; 35 by default, 0 for off
+    #[arg(long, value_name = "SECONDS", value_parser = parse_settle)]
+    settle: Option<u32>,
     /// The name under which fscache knows the cache, unless mounts hold another
     #[arg(long, value_parser = parse_name)]
     tag: Option<String>,
@@ -61,18 +67,27 @@ pub struct Overrides {
     nocull: Option<bool>,
 }
 
+/// Accepts only what the module will hold unchanged.
 fn parse_name(text: &str) -> Result<String> {
     ensure!(!text.trim().is_empty(), "the value is empty");
     ensure!(
         !text.contains(char::is_control),
         "the value has a control character"
     );
+    ensure!(
+        text == text.trim_ascii(),
+        "the value starts or ends with a space, which the module would drop"
+    );
+    ensure!(
+        text.len() <= MAX_NAME_LEN,
+        "the value is {} bytes long, and the most is {MAX_NAME_LEN}",
+        text.len()
+    );
     Ok(text.to_owned())
 }
 
 fn parse_dir(text: &str) -> Result<String> {
     ensure!(text.starts_with('/'), "the path must be absolute");
-    ensure!(text.len() < 4096, "the path is too long");
     let tidy: PathBuf = Path::new(text).components().collect();
     parse_name(&tidy.to_string_lossy())
 }
@@ -91,6 +106,7 @@ pub struct Settings {
     pub tag: String,
     pub size: u64,
     pub memory: u64,
+    pub settle: u32,
     brun: u8,
     bcull: u8,
     bstop: u8,
@@ -108,6 +124,7 @@ impl Settings {
             tag: options.tag.or(file.tag).unwrap_or("CacheFiles".into()),
             size: options.size.or(file.size).unwrap_or(0),
             memory: options.memory.or(file.memory).unwrap_or(0),
+            settle: options.settle.or(file.settle).unwrap_or(DEFAULT_SETTLE),
             brun: options.brun.or(file.brun).unwrap_or(7),
             bcull: options.bcull.or(file.bcull).unwrap_or(5),
             bstop: options.bstop.or(file.bstop).unwrap_or(1),
@@ -161,6 +178,7 @@ impl fmt::Display for Settings {
         }
         writeln!(f, "size {}", exact_bytes(self.size))?;
         writeln!(f, "memory {}", exact_bytes(self.memory))?;
+        writeln!(f, "settle {}", self.settle)?;
         writeln!(f, "nocull {}", if self.nocull { "yes" } else { "no" })?;
         match &self.secctx {
             Some(label) => writeln!(f, "secctx {}", syntax::quote(label)),

@@ -107,6 +107,7 @@ fn adopt_tag_of_mounts(settings: &mut Settings) -> Result<()> {
 fn write_limits(settings: &Settings) -> Result<()> {
     parameters::write("size", settings.size)?;
     parameters::write("memory", settings.memory)?;
+    parameters::write("settle", settings.settle)?;
     parameters::write("nocull", if settings.nocull { "Y" } else { "N" })?;
     // A running cache wants stop < cull < run after every write. That holds if limits are lowered
     // from the bottom, and then raised from the top.

@@ -42,7 +42,22 @@ pub fn parse_cache_size(text: &str) -> Result<u64> {
 }
 
 pub fn parse_memory(text: &str) -> Result<u64> {
-    parse_limit(text, 16 << 20)
+    let bytes = parse_limit(text, 16 << 20)?;
+    let machine = rustix::system::sysinfo();
+    let total = machine.totalram as u64 * u64::from(machine.mem_unit);
+    ensure!(
+        bytes <= total / 2,
+        "the most is {}M, half of this machine's {}M of memory",
+        (total / 2) >> 20,
+        total >> 20
+    );
+    Ok(bytes)
+}
+
+pub fn parse_settle(text: &str) -> Result<u32> {
+    let number = text.strip_suffix(['s', 'S']).unwrap_or(text).trim_end();
+    let seconds = number.parse().ok().filter(|&seconds| seconds <= 86400);
+    seconds.context("expected whole seconds from 0 to 86400, such as 35 or 35s")
 }
 
 pub fn parse_percent(text: &str) -> Result<u8> {

@@ -155,6 +155,62 @@ fn doubtful_lines_are_refused_with_their_number_and_cause() {
 }
 
 #[test]
+fn settle_is_whole_seconds_up_to_a_day() {
+    config("dir /a").assert_prints("settle 35");
+    for (text, seconds) in [("0", 0), ("5s", 5), ("= 90 S # note", 90), ("86400", 86400)] {
+        config(format!("dir /a\nsettle {text}")).assert_prints(&format!("settle {seconds}"));
+    }
+    for text in ["86401", "-1", "1.5", "2m", "5ms", "s", "off", "4294967296"] {
+        config(format!("dir /a\nsettle {text}")).assert_refuses(&format!(
+            "line 2: settle {text}: expected whole seconds from 0 to 86400"
+        ));
+    }
+}
+
+#[test]
+fn names_that_the_module_would_read_differently_are_refused() {
+    for keyword in ["tag", "secctx", "dir"] {
+        let others = if keyword == "dir" { "" } else { "dir /a" };
+        let in_file = |value: &str| config(format!("{keyword} \"{value}\"\n{others}"));
+        let longest = format!("/{}", "é".repeat(127));
+        assert_eq!(in_file(&longest).code, 0);
+        for (value, cause) in [
+            ("/a ", "ends with a space"),
+            ("/a\tb", "has a control character"),
+            (
+                &format!("{longest}x"),
+                "is 256 bytes long, and the most is 255",
+            ),
+        ] {
+            in_file(value).assert_refuses(cause);
+            // The config file is absent, so nothing starts even if the option passes.
+            let option = format!("--{keyword}={value}");
+            let run = larderctl(&["start", "--config", "/dev/null/absent", &option]);
+            assert!(run.code == 2 && run.stderr.contains(cause), "{run:?}");
+        }
+    }
+    config("dir /a\ntag ' b'").assert_refuses("starts or ends with a space");
+    config("dir '/a /'").assert_refuses("ends with a space");
+    config(format!("dir {}a", "/".repeat(300))).assert_prints("dir /a");
+}
+
+#[test]
+fn memory_may_be_half_of_the_machine() {
+    let meminfo = fs::read_to_string("/proc/meminfo").unwrap();
+    let kibibytes: u64 = meminfo.split_whitespace().nth(1).unwrap().parse().unwrap();
+    let half = kibibytes * 512;
+    assert_eq!(config(format!("dir /a\nmemory {half}")).code, 0);
+    let figures = format!(
+        "the most is {}M, half of this machine's {}M",
+        half >> 20,
+        kibibytes >> 10
+    );
+    for size in [(half + 1).to_string(), "65T".into()] {
+        config(format!("dir /a\nmemory {size}")).assert_refuses(&figures);
+    }
+}
+
+#[test]
 fn what_is_ignored_or_replaced_gets_a_notice() {
     let run = config("dir /a\nculltable 12\nresume_thresholds - -\ndebug 5\nbrun 9\nbrun 8\n");
     run.assert_prints("brun 8%");

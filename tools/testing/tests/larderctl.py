@@ -32,8 +32,10 @@ def refusal(*arguments: object, user: tuple[str, ...] = ROOT) -> str:
 
 
 def start(g: Guest, *options: object) -> Any:
+    """Start the cache. Unless the options say otherwise, it stores even fresh files."""
     g.disk.ensure_mounted()
-    return report("start", "--dir", g.cache.dir, *options)
+    settle = () if "--settle" in options else ("--settle", 0)
+    return report("start", "--dir", g.cache.dir, *settle, *options)
 
 
 def mount_status(share: Share, status: int = 0) -> Any:

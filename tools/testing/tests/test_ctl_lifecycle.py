@@ -37,7 +37,7 @@ def start_prefers_options_then_larder_conf(g):
     assert report("stop")["was_running"]
     assert not report("stop")["was_running"]
 
-    new.write_text(f"dir {g.cache.dir}\nsize 100M\nmemory 64M\n")
+    new.write_text(f"dir {g.cache.dir}\nsize 100M\nmemory 64M\nsettle 0\n")
     ctl("start", "--size", "200M")
     assert parameters("tag", "brun", "size") == ["CacheFiles", "7", str(200 * MiB)]
     assert g.cache.stats()["memory_limit"] == 64 * MiB
@@ -58,6 +58,14 @@ def start_again_moves_the_limits_but_not_the_cache(g):
         assert parameters("brun", "bcull", "bstop") == limits
     assert f"already running in {g.cache.dir}" in refusal("start", "--dir", "/tmp")
     assert g.cache.state() == "running"
+
+
+@test()
+def start_sets_settle_or_restores_its_default(g):
+    assert start(g, "--settle", "90s")["settings"]["settle"] == 90
+    assert parameters("settle") == ["90"]
+    ctl("start", "--dir", g.cache.dir)
+    assert parameters("settle") == ["35"]
 
 
 @test()
@@ -93,7 +101,7 @@ def start_takes_over_from_cachefilesd(g):
     drop_caches()
     g.cachefiles.stop()
     before = old_files()
-    started = ctl("start", "--dir", g.cachefiles.dir)
+    started = ctl("start", "--dir", g.cachefiles.dir, "--settle", 0)
     assert "using the tag farm" in started.stderr
     left = float(started.stdout.partition("cachefiles left ")[2].partition(" MiB")[0]) * MiB
     used = disk_use(g.cachefiles.dir / "cache")

@@ -4,13 +4,13 @@
 
 use super::syntax::{self, Statement};
 use super::{parse_dir, parse_name, Overrides};
-use crate::units::{parse_cache_size, parse_memory, parse_percent};
+use crate::units::{parse_cache_size, parse_memory, parse_percent, parse_settle};
 use anyhow::{bail, ensure, Context, Result};
 use std::collections::HashMap;
 
-const SETTINGS: [&str; 12] = [
-    "dir", "tag", "size", "memory", "brun", "bcull", "bstop", "frun", "fcull", "fstop", "nocull",
-    "secctx",
+const SETTINGS: [&str; 13] = [
+    "dir", "tag", "size", "memory", "settle", "brun", "bcull", "bstop", "frun", "fcull", "fstop",
+    "nocull", "secctx",
 ];
 const IGNORED: [&str; 3] = ["culltable", "resume_thresholds", "debug"];
 
@@ -82,6 +82,7 @@ impl ConfigFile {
             "secctx" => set(&mut values.secctx, parse_name(one_name(statement)?)?),
             "size" => set(&mut values.size, parse_cache_size(plain)?),
             "memory" => set(&mut values.memory, parse_memory(plain)?),
+            "settle" => set(&mut values.settle, parse_settle(plain)?),
             "brun" => set(&mut values.brun, parse_percent(plain)?),
             "bcull" => set(&mut values.bcull, parse_percent(plain)?),
             "bstop" => set(&mut values.bstop, parse_percent(plain)?),
