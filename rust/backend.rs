@@ -10,6 +10,7 @@ mod fill;
 mod generation;
 mod parking;
 mod read;
+pub(crate) mod settle;
 mod stamp;
 mod streak;
 pub(crate) mod target;
@@ -18,16 +19,20 @@ mod warming;
 use crate::{
     store::{health::Condition, local::LocalDisk, Mount, Refusal, Store},
     sys::{
+        clock,
         folios::Folios,
         fscache::{self, Cookie},
+        inode::Inode,
         memory::gfp,
         netfs::{self, Decision, ReadAhead, ReadRequest, WriteRequest},
         power::Sleeper,
+        thread::now,
     },
 };
 use file::CachedFile;
 use kernel::{prelude::*, sync::Arc};
 use parking::Parking;
+use settle::{Clocks, Settle};
 use warming::Warming;
 
 /// What all the files of a running cache share.
@@ -36,16 +41,27 @@ pub(crate) struct Cache {
     pub(crate) store: Arc<Store<LocalDisk>>,
     #[pin]
     pub(crate) parking: Parking,
+    pub(crate) settle: Settle,
     warming: Arc<Warming>,
 }
 
 impl Cache {
-    pub(crate) fn new(store: Arc<Store<LocalDisk>>) -> Result<Arc<Self>> {
-        let warming = Warming::new()?;
+    pub(crate) fn new(store: Arc<Store<LocalDisk>>, settle_seconds: u32) -> Result<Arc<Self>> {
+        let (settle, warming) = (Settle::new(settle_seconds), Warming::new()?);
         Arc::pin_init(
-            pin_init!(Self { store, parking <- Parking::new(), warming }),
+            pin_init!(Self { store, parking <- Parking::new(), settle, warming }),
             gfp(),
         )
+    }
+
+    /// Whether the file changed too recently to be stored.
+    fn is_recent(&self, cookie: &Cookie, inode: &Inode) -> bool {
+        let clocks = Clocks {
+            wall: clock::wall_milliseconds(),
+            monotonic: (now() / 1_000_000) as i64,
+        };
+        self.settle
+            .is_recent(cookie.volume().key(), inode.times(), clocks)
     }
 
     /// Like [`Store::count_drop`], and also counts for fscache.

@@ -75,7 +75,7 @@ impl Parameters for Control {
                     );
                     return Err(EBUSY);
                 }
-                running.reconfigure(config.settings()?)?;
+                running.reconfigure(&config)?;
             }
         }
         self.config = config;

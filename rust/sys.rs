@@ -6,6 +6,7 @@
 //! thread and callback started here runs in a [`memory::NoFs`] scope.
 
 mod bindings;
+pub(crate) mod clock;
 pub(crate) mod cred;
 pub(crate) mod device;
 pub(crate) mod directory;

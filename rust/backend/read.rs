@@ -85,6 +85,10 @@ impl CachedFile {
         time: u64,
     ) -> (bool, &'static CStr) {
         let (cache, len) = (&self.cache, bytes.end - bytes.start);
+        if cache.is_recent(read.cookie(), read.inode()) {
+            cache.store.metrics.flows.add(Flow::Recent, len);
+            return (false, c"recent");
+        }
         // The zero point can be wrong, and storing its zeros would make that last.
         let may_fill = view.may_fill && bytes.end <= read.zero_point();
         let insist = view

@@ -9,6 +9,7 @@ use crate::{
     sys::{
         errno::EOPNOTSUPP,
         fscache::Cookie,
+        inode::Inode,
         netfile::NetFile,
         thread::{now, SECOND},
     },
@@ -20,6 +21,7 @@ use kernel::{prelude::*, sync::Arc};
 pub(crate) struct Target<'a> {
     cache: &'a Cache,
     cookie: &'a Cookie,
+    inode: &'a Inode,
     mount: Mount,
     name: Name,
     stamp: Stamp,
@@ -47,6 +49,7 @@ impl<'a> Target<'a> {
         Ok(Self {
             cache,
             cookie,
+            inode: file.inode(),
             mount,
             name,
             stamp,
@@ -70,6 +73,11 @@ impl<'a> Target<'a> {
 
     pub(crate) fn size(&self) -> u64 {
         self.stamp.size
+    }
+
+    /// Whether it changed too recently to be stored.
+    pub(crate) fn is_recent(&self) -> bool {
+        self.cache.is_recent(self.cookie, self.inode)
     }
 
     pub(crate) fn is_pinned(&self) -> bool {

@@ -3,6 +3,7 @@
 //! The values of the module parameters, as people type them.
 
 use crate::{
+    backend::settle,
     store::limits::{Settings, Thresholds, MAX_SIZE, MIB, MIN_MEMORY, MIN_SIZE},
     sys::memory,
 };
@@ -87,6 +88,12 @@ fn percentage(text: &[u8]) -> Option<u8> {
         .filter(|&share| share < 100)
 }
 
+fn seconds(text: &[u8]) -> Option<u32> {
+    number(text.strip_suffix(b"s").unwrap_or(text))?
+        .try_into()
+        .ok()
+}
+
 fn switch(text: &[u8]) -> Option<bool> {
     let is_one_of = |words: &[&str]| {
         words
@@ -104,6 +111,7 @@ pub(super) struct Config {
     pub(super) dir: Text,
     pub(super) tag: Text,
     pub(super) secctx: Text,
+    pub(super) settle: u32,
     /// With `memory` still 0 for the default.
     limits: Settings,
 }
@@ -114,6 +122,7 @@ impl Config {
             dir: Text::of(b""),
             tag: Text::of(b"CacheFiles"),
             secctx: Text::of(b""),
+            settle: settle::DEFAULT_SECONDS,
             limits: Settings {
                 size: 0,
                 memory: 0,
@@ -157,9 +166,13 @@ impl Config {
             b"size" => bounded(MIN_SIZE, MAX_SIZE)
                 .map(|size| limits.size = size)
                 .ok_or("a size from 64M to 64T, such as 20G, or 0 for no cap"),
-            b"memory" => bounded(MIN_MEMORY, MAX_SIZE)
+            b"memory" => bounded(MIN_MEMORY, memory::total() / 2)
                 .map(|memory| limits.memory = memory)
-                .ok_or("a size from 16M to 64T, such as 512M, or 0 for the default"),
+                .ok_or("a size from 16M to half of the machine's memory, or 0 for the default"),
+            b"settle" => seconds(value)
+                .filter(|&seconds| seconds <= settle::MAX_SECONDS)
+                .map(|seconds| self.settle = seconds)
+                .ok_or("a number of seconds up to 86400, or 0 for no wait"),
             b"nocull" => switch(value)
                 .map(|nocull| limits.nocull = nocull)
                 .ok_or("Y or N"),
@@ -186,6 +199,7 @@ impl Config {
             b"secctx" => writeln!(out, "{}", self.secctx.as_str()),
             b"size" => writeln!(out, "{}", limits.size),
             b"memory" => writeln!(out, "{}", limits.memory),
+            b"settle" => writeln!(out, "{}", self.settle),
             b"nocull" => writeln!(out, "{}", if limits.nocull { 'Y' } else { 'N' }),
             _ => writeln!(
                 out,

@@ -6,9 +6,11 @@ use super::Current;
 use crate::{
     backend::target::Target,
     sys::{
-        device::{require_admin, FileAction, FileRequest, Handler, FILE_PINNED},
+        clock,
+        device::{require_admin, FileAction, FileRequest, Handler, FILE_PINNED, FILE_RECENT},
         memory::gfp,
         netfile::NetFile,
+        thread::{now, SECOND},
     },
 };
 use core::ops::Range;
@@ -19,6 +21,7 @@ const WARM_STEP: u64 = 8 << 20;
 const WARM_BUFFER: usize = 256 << 10;
 /// A file that has just changed is not stored until the reads of its old version have ended.
 const WARM_ATTEMPTS: u32 = 4;
+const SETTLE_POLL_MILLISECONDS: u32 = 200;
 
 impl Current {
     fn with_target<T>(
@@ -27,6 +30,20 @@ impl Current {
         action: impl FnOnce(&Target<'_>) -> Result<T>,
     ) -> Result<T> {
         self.with(|cache| action(&Target::new(cache, file)?))
+    }
+
+    /// Waits until the file's last change is old enough for it to be stored.
+    fn wait_until_settled(&self, file: &NetFile) -> Result {
+        let started = now();
+        while self.with_target(file, |target| Ok(target.is_recent()))? {
+            // A server's clock that is a little ahead can make one wait nearly twice as long.
+            let patience = self.with(|cache| Ok(2 * u64::from(cache.settle.seconds()) + 1))?;
+            if now() - started > patience * SECOND {
+                return Err(EAGAIN);
+            }
+            clock::sleep(SETTLE_POLL_MILLISECONDS)?;
+        }
+        Ok(())
     }
 
     /// Makes the file's client fetch what is missing, so that it is stored like any other read.
@@ -48,6 +65,7 @@ impl Current {
                 () if attempts > WARM_ATTEMPTS => return Err(EAGAIN),
                 () => (),
             }
+            self.wait_until_settled(file)?;
             let step = start..bytes.end.min(start.saturating_add(WARM_STEP));
             let end = step.end.min(size);
             buffer.resize(
@@ -90,7 +108,9 @@ impl Handler for Current {
                 FileAction::Unpin => target.unpin()?,
                 FileAction::Evict => target.evict(),
             }
-            request.flags = if target.is_pinned() { FILE_PINNED } else { 0 };
+            let flag = |flag, holds| if holds { flag } else { 0 };
+            request.flags =
+                flag(FILE_PINNED, target.is_pinned()) | flag(FILE_RECENT, target.is_recent());
             (request.size, request.resident) = (target.size(), target.resident(bytes));
             Ok(())
         })

@@ -5,7 +5,7 @@
 use super::{config::Config, Current};
 use crate::{
     backend::{Backend, Cache},
-    store::{format::DIRECTORY, limits::Settings, local::LocalDisk, Store, Writer},
+    store::{format::DIRECTORY, local::LocalDisk, Store, Writer},
     sys::{
         directory::{Directory, Location},
         errno::{ELOOP, EOPNOTSUPP, EPROTO},
@@ -149,7 +149,7 @@ impl Running {
                 _ if error == EPROTO => error,
                 _ => refuse!(error, "cannot open the cache in {dir} ({error:?})"),
             })?;
-        let cache = Cache::new(writer.store().clone())?;
+        let cache = Cache::new(writer.store().clone(), config.settle)?;
         let mut running = Self {
             current: current.clone(),
             _shrinker: Shrinker::register(c"larder", cache.store.clone())?,
@@ -180,11 +180,13 @@ impl Running {
     }
 
     /// Returns once the new limits hold, unless the disk is sick.
-    pub(super) fn reconfigure(&self, settings: Settings) -> Result {
+    pub(super) fn reconfigure(&self, config: &Config) -> Result {
         let _nofs = NoFs::enter();
+        let settings = config.settings()?;
         self.cache.store.configure(settings).inspect_err(|_| {
             pr_err!("cannot lower size: the pinned files would not fit; unpin some first\n");
         })?;
+        self.cache.settle.set_seconds(config.settle);
         _ = self.cache.store.sync();
         Ok(())
     }

@@ -37,6 +37,7 @@ named_enum! {
         DroppedMemory = "dropped_memory",
         DroppedSpace = "dropped_space",
         DroppedDisk = "dropped_disk",
+        Recent = "recent",
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) type FileRequest = bindings::larder_file_request;
 
 /// The flag in [`FileRequest`] of a pinned file.
 pub(crate) const FILE_PINNED: u32 = bindings::LARDER_FILE_PINNED;
+/// The flag of a file that changed too recently to be stored.
+pub(crate) const FILE_RECENT: u32 = bindings::LARDER_FILE_RECENT;
 
 // SAFETY: The structure is all integers.
 unsafe impl FromBytes for FileRequest {}

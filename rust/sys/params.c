@@ -32,7 +32,7 @@ static const struct kernel_param_ops ops = {
 
 PARAMETER(dir, "Cache directory; setting it starts the cache, emptying it stops");
 PARAMETER(size, "Cap on disk use, 64M to 64T (default: free space only)");
-PARAMETER(memory, "Cap on memory use, from 16M (default: 1/16 of RAM)");
+PARAMETER(memory, "Cap on memory use, 16M to half of RAM (default: 1/16 of RAM)");
 PARAMETER(tag, "Name of the cache in fscache (default: CacheFiles)");
 PARAMETER(secctx, "Security label for access to the cache's files");
 PARAMETER(brun, "Free blocks at which culling ends, in % (default: 7)");
@@ -41,6 +41,7 @@ PARAMETER(bstop, "Free blocks below which nothing is stored, in % (default: 1)")
 PARAMETER(frun, "Free inodes at which culling ends, in % (default: 7)");
 PARAMETER(fcull, "Free inodes below which culling starts, in % (default: 5)");
 PARAMETER(fstop, "Free inodes below which nothing is stored, in % (default: 1)");
+PARAMETER(settle, "Seconds after its last change before a file is stored (default: 35)");
 PARAMETER(nocull, "When full, stop storing instead of evicting (default: N)");
 
 void larder_params_lock(void)

@@ -37,7 +37,8 @@ def main() -> None:
     run("sync")
     expected = fingerprint(SOURCE, names)
 
-    print(f"# modprobe larder dir={guest.cache.dir}")
+    print(f"# modprobe larder dir={guest.cache.dir} settle=0")
+    print("  (by default, a file is not stored until 35 s after its last change)")
     guest.cache.load()
     print("# mount -t nfs -o vers=3,fsc ...")
     share = guest.share("nfs3")

@@ -7,6 +7,8 @@
 #include <linux/types.h>
 
 #define LARDER_FILE_PINNED 1
+/* The file changed too recently to be stored; see the settle parameter. */
+#define LARDER_FILE_RECENT 2
 
 /**
  * struct larder_file_request - a request about one file of a network filesystem

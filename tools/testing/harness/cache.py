@@ -32,9 +32,13 @@ class Larder:
         return Path("/sys/module/larder").exists()
 
     def load(self, **parameters: object) -> None:
-        """Load with these module parameters. By default dir is the disk, mounted if need be."""
+        """Load with these module parameters; None leaves one at the module's own default.
+
+        By default dir is the disk, mounted if need be, and settle is 0, as tests read files
+        that they have just made.
+        """
         log = KernelLog()
-        result = self._modprobe(parameters)
+        result = self._modprobe({"settle": 0, **parameters})
         assert result.returncode == 0, "\n".join([result.stderr, *log.lines()])
 
     def refused(self, **parameters: object) -> str:
@@ -71,7 +75,7 @@ class Larder:
         if "dir" not in parameters:
             self.disk.ensure_mounted()
             parameters = {"dir": self.dir, **parameters}
-        settings = [f'{name}="{value}"' for name, value in parameters.items()]
+        settings = [f'{name}="{value}"' for name, value in parameters.items() if value is not None]
         return run("modprobe", "--first-time", "larder", *settings, check=False)
 
 

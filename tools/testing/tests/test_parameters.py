@@ -10,18 +10,21 @@ from tests.control import PARAMETERS, configure
 DEFAULTS = {
     **{"dir": "", "size": "0", "memory": "0", "tag": "CacheFiles", "secctx": "", "nocull": "N"},
     **{"brun": "7", "bcull": "5", "bstop": "1", "frun": "7", "fcull": "5", "fstop": "1"},
+    "settle": "35",
 }
 # What is written, and what is read back.
 GOOD_VALUES = {
     "size": {"64M": 64 * MiB, "65536K": 64 * MiB, "3G": 3 * GiB, "64T": 64 << 40, "0": 0},
     "memory": {"16M": 16 * MiB, "20000000": 20_000_000, "1G": GiB, "0": 0},
+    "settle": {"0": 0, "86400": 86400, "10s": 10},
     "brun": {"99": 99, "10%": 10},
     "fstop": {"0%": 0},
     "nocull": {"1": "Y", "N": "N", "Y": "Y", "0": "N"},
 }
 BAD_VALUES = {
     "size": ("", "G", "-1", "1.5G", "100X", "100MM", "63M", "65T", "9" * 20, "16777217T"),
-    "memory": ("lots", "15M", "-16M"),
+    "memory": ("lots", "15M", "-16M", "2G", "1T"),
+    "settle": ("", "-1", "1.5", "86401", "1m", str(2**32)),
     "brun": ("100", "-1", "7%%", "%", "seven", str(2**32 + 7)),
     "nocull": ("maybe", "2"),
 }
@@ -79,7 +82,7 @@ def values_are_checked(g):
 @test()
 def dir_starts_and_stops_the_cache(g):
     size = 500_000
-    run("modprobe", "larder", "tag=pantry")
+    run("modprobe", "larder", "tag=pantry", "settle=0")
     g.disk.mount()
     first, second = g.disk.path / "with space", g.disk.path / "second"
     first.mkdir()

@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A file is not stored while it could still change without moving a timestamp."""
+
+import fcntl
+import mmap
+import os
+import struct
+import time
+
+from harness import run, test, wait_for
+from tests.access import opened
+from tests.control import configure
+
+SIZE = 100_000
+WAIT = 3
+LARDER_IOC_RESIDENT, LARDER_IOC_WARM = 0xC028DA01, 0xC028DA02
+LARDER_FILE_RECENT = 2
+
+
+def request(command, path):
+    """Returns the flags and the cached bytes."""
+    argument = struct.Struct("iIQQQQ")
+    with opened("/dev/larder") as device, opened(path) as fd:
+        reply = fcntl.ioctl(device, command, argument.pack(fd, 0, 0, SIZE, 0, 0))
+    _, flags, *_, resident = argument.unpack(reply)
+    return flags, resident
+
+
+def wait_until_settled(path):
+    wait_for(lambda: request(LARDER_IOC_RESIDENT, path)[0] == 0, "the file to settle", 5 * WAIT)
+
+
+@test(each=["nfs3", "nfs4.2"])
+def a_store_that_moves_no_time_is_seen(g, protocol):
+    g.cache.load(settle=None)
+    share = g.share(protocol)
+    share.put("file", SIZE)
+    original = share.server.dir / "file"
+    with opened(original, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping:
+        mapping[:5] = b"first"
+        assert g.fill(share, "file") == SIZE
+        before = original.stat().st_ctime_ns
+        mapping[:5] = b"again"
+        assert original.stat().st_ctime_ns == before, "the page was written back"
+    assert share.verify("file") == SIZE
+    stats = g.cache.stats()
+    assert (stats["recent_bytes"], stats["stored_bytes"], stats["dropped_bytes"]) == (
+        2 * SIZE,
+        0,
+        0,
+    )
+
+    configure(settle=1)
+    wait_until_settled(share.path / "file")
+    share.remount()
+    assert g.fill(share, "file") == SIZE
+    assert share.verify("file") == 0
+
+
+@test(each=["nfs3", "smb"])
+def warming_waits(g, protocol):
+    g.cache.load(settle=3600)
+    share = g.share(protocol)
+    share.put("file", SIZE)
+    assert request(LARDER_IOC_RESIDENT, share.path / "file") == (LARDER_FILE_RECENT, 0)
+    configure(settle=WAIT)
+    share.put("new", SIZE)
+    with share.traffic() as traffic:
+        assert request(LARDER_IOC_WARM, share.path / "new") == (0, SIZE)
+    assert traffic.bytes == SIZE
+    assert time.time() - (share.server.dir / "new").stat().st_ctime >= WAIT
+    share.remount()
+    assert share.verify("new") == 0
+
+
+@test(alone=True)
+def times_in_the_future_settle_too(g):
+    g.cache.load(settle=3600)
+    share = g.share("nfs3")
+    tomorrow = time.time() + 86_400
+    share.put("modified", SIZE)
+    os.utime(share.server.dir / "modified", (tomorrow, tomorrow))
+    run("date", "--set", "+1 hour")
+    share.put("changed", SIZE)
+    run("date", "--set", "-1 hour")
+    names = ("modified", "changed")
+    assert g.fill(share, *names) == 2 * SIZE
+    assert g.cache.stats()["recent_bytes"] == 2 * SIZE
+
+    configure(settle=WAIT)
+    for name in names:
+        wait_until_settled(share.path / name)
+    assert g.fill(share, *names) == 2 * SIZE
+    assert share.verify(*names) == 0
