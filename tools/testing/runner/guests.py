@@ -81,6 +81,7 @@ class Boot:
                 passed = self._follow(vm)
             finally:
                 self._watch(vm, None)
+        self._show_stalled_boot()
         if passed < len(names):
             self._fail(self._labels[names[passed]])
         elif vm.returncode:
@@ -119,6 +120,12 @@ class Boot:
             self._watchdog = threading.Timer(seconds, give_up)
             self._watchdog.daemon = True
             self._watchdog.start()
+
+    def _show_stalled_boot(self) -> None:
+        """The tests may pass on a second try, and their log is then not shown."""
+        last_line = self._log.read_text(errors="replace").rstrip().rpartition("\n")[2]
+        if kept := last_line.partition("the stalled boot's log is kept in ")[2]:
+            self._report.notice(Path(kept).read_text(errors="replace") + last_line)
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started

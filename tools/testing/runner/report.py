@@ -41,6 +41,10 @@ class Report:
             with self._lock:
                 print(f"  | {line.rstrip()}", flush=True)
 
+    def notice(self, text: str) -> None:
+        with self._lock:
+            print(textwrap.indent(text.strip(), "note "), flush=True)
+
     def add(self, name: str, passed: bool, output: str = "", seconds: float | None = None) -> None:
         took = "" if seconds is None else f" ({seconds:.1f} s)"
         with self._lock:
