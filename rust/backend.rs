@@ -101,7 +101,7 @@ impl fscache::Backend for Backend {
     type Operation = Operation;
 
     fn open_volume(&self, volume: &fscache::Volume) -> Option<MountedVolume> {
-        let mount = self.0.store.mount(volume.key(), volume.coherency());
+        let mount = self.0.store.mount(volume.key(), &volume.coherency());
         let mount = mount.inspect_err(|error| {
             pr_warn!("cannot add a volume ({error:?}); its mount is not cached\n")
         });

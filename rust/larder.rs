@@ -43,7 +43,7 @@ impl Larder {
         let current = Current::new()?;
         let reports = report::register(current.clone())?;
         CONTROL.with(|control| control.activate(current.clone()))?;
-        // Last, as an open device would outlive a failed load.
+        // Last, as a load that failed would have to wait for whoever had opened it.
         let device = Device::register(c"larder", module, current)?;
         Ok(Self {
             _reports: reports,
@@ -53,7 +53,6 @@ impl Larder {
 
     fn stop() {
         CONTROL.with(Control::deactivate);
-        sys::thread::wait_for_callback_tails();
     }
 }
 

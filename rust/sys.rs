@@ -4,6 +4,9 @@
 //!
 //! Direct reclaim can wait for a fill, and a fill can wait for any of Larder's locks. So every
 //! thread and callback started here runs in a [`memory::NoFs`] scope.
+//!
+//! Whatever hands the kernel a callback waits, when it is dropped, until that can no longer run.
+//! As with the `kernel` crate's registrations, it must not be leaked past the module's unloading.
 
 mod bindings;
 pub(crate) mod clock;
@@ -18,6 +21,7 @@ pub(crate) mod hash;
 pub(crate) mod inode;
 mod leftovers;
 pub(crate) mod memory;
+mod module;
 pub(crate) mod netfile;
 pub(crate) mod netfs;
 pub(crate) mod params;

@@ -44,7 +44,7 @@ impl<'a> Target<'a> {
         let stamp = Stamp::take(cookie, file.inode()).ok_or(EOPNOTSUPP)?;
         let mount = cache
             .store
-            .mount(cookie.volume().key(), cookie.volume().coherency())?;
+            .mount(cookie.volume().key(), &cookie.volume().coherency())?;
         let name = cache.store.name(mount.volume(), cookie.key());
         Ok(Self {
             cache,

@@ -4,7 +4,7 @@
 
 use crate::{
     store::{gauge::Gauge, Name},
-    sys::memory::{gfp, NoFs},
+    sys::memory::{gfp, no_fs_scope},
 };
 use kernel::{
     new_mutex,
@@ -41,7 +41,7 @@ pub(crate) struct Insistence {
 
 impl Insistence {
     pub(super) fn new(warming: &Arc<Warming>, name: Name) -> Result<Self> {
-        let _nofs = NoFs::enter();
+        no_fs_scope!();
         warming.names.lock().push(name, gfp())?;
         warming.count.add(1);
         Ok(Self {

@@ -4,7 +4,7 @@
 
 use crate::{
     backend::Cache,
-    sys::memory::{gfp, NoFs},
+    sys::memory::{gfp, no_fs_scope},
 };
 use kernel::{
     new_condvar, new_mutex,
@@ -39,7 +39,7 @@ impl Current {
 
     /// Runs `action` on the cache, which does not stop meanwhile, or fails with `ENODEV`.
     pub(super) fn with<T>(&self, action: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
-        let _nofs = NoFs::enter();
+        no_fs_scope!();
         let mut state = self.state.lock();
         let cache = state.cache.clone().ok_or(ENODEV)?;
         state.users += 1;

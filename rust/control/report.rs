@@ -15,7 +15,7 @@ use core::fmt::{self, Write};
 use kernel::{prelude::*, sync::Arc};
 
 pub(crate) fn register(current: Arc<Current>) -> Result<Directory<Current>> {
-    Directory::new(c"fs/larder", current)?
+    Directory::new(current)?
         .with::<Stats>()?
         .with::<Volumes>()?
         .with::<Latency>()

@@ -11,7 +11,7 @@ use crate::{
         errno::{ELOOP, EOPNOTSUPP, EPROTO},
         file,
         fscache::{self, Claim, Registration},
-        memory::{NoFs, Shrinker},
+        memory::{no_fs_scope, Shrinker},
         power::Notifier,
         thread::Thread,
     },
@@ -142,7 +142,7 @@ impl Running {
         let claim = claim_tag(config)?;
         let disk = LocalDisk::new(open_directory(config, &location)?)?;
 
-        let _nofs = NoFs::enter();
+        no_fs_scope!();
         let writer =
             Writer::open(disk, settings, fscache::count_culled).map_err(|error| match error {
                 // The store has said which format it found.
@@ -181,7 +181,7 @@ impl Running {
 
     /// Returns once the new limits hold, unless the disk is sick.
     pub(super) fn reconfigure(&self, config: &Config) -> Result {
-        let _nofs = NoFs::enter();
+        no_fs_scope!();
         let settings = config.settings()?;
         self.cache.store.configure(settings).inspect_err(|_| {
             pr_err!("cannot lower size: the pinned files would not fit; unpin some first\n");
@@ -194,7 +194,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _nofs = NoFs::enter();
+        no_fs_scope!();
         self.current.set(None);
         self.notifier = None;
         // This waits for reads and fills, which need both threads.

@@ -4,7 +4,7 @@
 //!
 //! C header: `include/uapi/linux/larder.h`
 
-use super::{bindings, memory::gfp};
+use super::{bindings, memory::gfp, module};
 use core::mem::offset_of;
 use kernel::{
     error::to_result,
@@ -59,7 +59,7 @@ struct Inner<H> {
     handler: Arc<H>,
 }
 
-/// The registered device. It must live until the module is unloaded, which open files prevent.
+/// The registered device. Dropping it waits until its files are closed.
 ///
 /// # Invariants
 ///
@@ -74,11 +74,11 @@ unsafe impl<H: Handler> Sync for Device<H> {}
 impl<H: Handler> Device<H> {
     pub(crate) fn register(
         name: &'static CStr,
-        module: &ThisModule,
+        owner: &'static ThisModule,
         handler: Arc<H>,
     ) -> Result<Self> {
         let operations = bindings::file_operations {
-            owner: module.as_ptr(),
+            owner: owner.as_ptr(),
             unlocked_ioctl: Some(Self::ioctl_callback),
             compat_ioctl: bindings::compat_ptr_ioctl,
             ..Default::default()
@@ -116,8 +116,8 @@ impl<H: Handler> Device<H> {
         argument: c_ulong,
     ) -> c_long {
         static_assert!(offset_of!(Inner<()>, device) == 0);
-        // SAFETY: Opening set the private data to the device, the first field of `Inner`. The
-        // file pins the module, and with it the registration.
+        // SAFETY: Opening set the private data to the device, the first field of `Inner`. That
+        // is freed only after the last file is closed.
         let inner = unsafe { &*(*file).private_data.cast::<Inner<H>>() };
         match Self::dispatch(&inner.handler, command, UserPtr::from_addr(argument)) {
             Ok(()) => 0,
@@ -150,6 +150,8 @@ impl<H: Handler> Device<H> {
 impl<H> Drop for Device<H> {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, it is registered.
-        unsafe { bindings::misc_deregister(self.0.device.get()) }
+        unsafe { bindings::misc_deregister(self.0.device.get()) };
+        // A file holds the module from before its first use of the box until after its last.
+        module::wait_until_unused();
     }
 }

@@ -63,21 +63,18 @@ impl Span {
 
     /// Appends a copy of a part to `out`, which must have the capacity.
     pub(super) fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
-        let wanted = out.len().checked_add(len).ok_or(EINVAL)?;
-        if wanted > out.capacity() {
+        let mut iter = self.part(offset, len);
+        let room = out.spare_capacity_mut().get_mut(..len).ok_or(EINVAL)?;
+        // SAFETY: The iterator is valid by the type invariant, and `room` has `len` bytes. A
+        // process may be storing to the source through a mapping, which only C may read.
+        let copied =
+            unsafe { bindings::larder_iter_read(&mut iter, room.as_mut_ptr().cast(), len) };
+        if copied != len {
             return Err(EINVAL);
         }
-        // SAFETY: Each piece is mapped during its visit. Together they are at most `len` bytes,
-        // for which `out` has room. A writer may race the copy, but any bytes are valid.
-        self.visit(offset, len, |piece, len| unsafe {
-            core::ptr::copy_nonoverlapping(
-                piece,
-                out.spare_capacity_mut().as_mut_ptr().cast(),
-                len,
-            );
-            out.inc_len(len);
-        });
-        (out.len() == wanted).then_some(()).ok_or(EINVAL)
+        // SAFETY: That many bytes of the spare capacity have just been written.
+        unsafe { out.inc_len(len) };
+        Ok(())
     }
 }
 

@@ -7,15 +7,19 @@
 use super::{
     bindings,
     memory::{gfp, NoFs},
+    module,
     netfs::{self, Operation},
 };
-use core::{marker::PhantomData, ptr::NonNull};
+use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
     error::{from_err_ptr, to_result},
     new_condvar, new_spinlock,
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
-    sync::{CondVar, SpinLock},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        CondVar, SpinLock,
+    },
     types::Opaque,
 };
 
@@ -50,13 +54,25 @@ impl Volume {
         }
     }
 
-    pub(crate) fn coherency(&self) -> &[u8] {
-        let volume = self.0.get();
-        // SAFETY: The array has that length, and changes only when the client lets go of it.
-        unsafe {
-            let coherency = (&raw const (*volume).coherency).cast();
-            core::slice::from_raw_parts(coherency, (*volume).coherency_len.into())
-        }
+    pub(crate) fn coherency(&self) -> Coherency {
+        let mut bytes = [0; u8::MAX as usize];
+        // SAFETY: The volume is valid, and its data has a length that fits a byte.
+        let len = unsafe { bindings::larder_volume_coherency(self.0.get(), bytes.as_mut_ptr()) };
+        Coherency { bytes, len }
+    }
+}
+
+/// A copy of a volume's coherency data, as SMB rewrites the original when it unmounts.
+pub(crate) struct Coherency {
+    bytes: [u8; u8::MAX as usize],
+    len: u8,
+}
+
+impl Deref for Coherency {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
     }
 }
 
@@ -167,7 +183,8 @@ struct Shared<B> {
     volume_freed: CondVar,
 }
 
-/// A live cache. Dropping it waits until fscache has let go of everything.
+/// A live cache. Dropping it waits until fscache has let go of everything, and every callback
+/// has returned.
 ///
 /// # Invariants
 ///
@@ -195,6 +212,7 @@ impl<B: Backend> Registration<B> {
         let data = core::ptr::from_ref::<Shared<B>>(&shared).cast_mut().cast();
         // SAFETY: The claim is unused. `ops` is static, and `data` lives until after withdrawal.
         to_result(unsafe { bindings::fscache_add_cache(claim.0.as_ptr(), &ops.fscache, data) })?;
+        module::expect_callbacks();
         Ok(Self { claim, shared })
     }
 
@@ -267,6 +285,8 @@ impl<B: Backend> Drop for Registration<B> {
         while !attached.volumes.is_empty() {
             self.shared.volume_freed.wait(&mut attached);
         }
+        drop(attached);
+        module::wait_for_callback_tails();
     }
 }
 
@@ -343,7 +363,8 @@ impl<B: Backend> Callbacks<B> {
         let _nofs = NoFs::enter();
         // SAFETY: Withdrawal waits until the volume has left the tree, and the box is ours.
         let shared = unsafe {
-            let data = (&raw mut (*volume).cache_priv).replace(core::ptr::null_mut());
+            let data = (*volume).cache_priv;
+            bindings::larder_publish(&raw mut (*volume).cache_priv, core::ptr::null_mut());
             drop(KBox::<Option<B::Volume>>::from_raw(data.cast()));
             Self::shared(volume)
         };
@@ -426,11 +447,12 @@ impl<B: Backend> Callbacks<B> {
         resources: *mut bindings::netfs_cache_resources,
         size: bindings::loff_t,
     ) {
-        // SAFETY: An operation is open on the cookie, and the backend must set its size.
+        // SAFETY: An operation is open on the cookie, and the backend must set its size, which
+        // fscache uses without a lock.
         unsafe {
             let cookie = (*resources).cache_priv.cast::<bindings::fscache_cookie>();
             Self::invalidate(cookie);
-            (*cookie).object_size = size;
+            Atomic::from_ptr(&raw mut (*cookie).object_size).store(size, Relaxed);
         }
     }
 

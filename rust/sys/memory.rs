@@ -32,15 +32,32 @@ pub(crate) fn total() -> u64 {
     unsafe { bindings::larder_total_memory() }
 }
 
-/// While this exists, the task's allocations do not reclaim through filesystems.
+/// While this exists, the task's allocations do not reclaim through filesystems. Scopes must
+/// end, and in reverse order, so code outside `sys` gets one only from [`no_fs_scope`].
 pub(crate) struct NoFs(c_uint, NotThreadSafe);
 
 impl NoFs {
-    pub(crate) fn enter() -> Self {
+    pub(super) fn enter() -> Self {
         // SAFETY: Only sets a flag of the current task.
         Self(unsafe { bindings::larder_nofs_save() }, NotThreadSafe)
     }
+
+    /// # Safety
+    ///
+    /// The value must be dropped at the end of the calling block, and no sooner.
+    pub(crate) unsafe fn enter_for_block() -> Self {
+        Self::enter()
+    }
 }
+
+/// Makes the rest of the block a [`NoFs`] scope.
+macro_rules! no_fs_scope {
+    () => {
+        // SAFETY: No code can name the variable, so none can move or forget it.
+        let _scope = unsafe { $crate::sys::memory::NoFs::enter_for_block() };
+    };
+}
+pub(crate) use no_fs_scope;
 
 impl Drop for NoFs {
     fn drop(&mut self) {

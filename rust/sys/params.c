@@ -44,12 +44,15 @@ PARAMETER(fstop, "Free inodes below which nothing is stored, in % (default: 1)")
 PARAMETER(settle, "Seconds after its last change before a file is stored (default: 35)");
 PARAMETER(nocull, "When full, stop storing instead of evicting (default: N)");
 
+/* kernel_param_lock() will not do: without sysfs it locks nothing. */
+static DEFINE_MUTEX(params_mutex);
+
 void larder_params_lock(void)
 {
-	kernel_param_lock(THIS_MODULE);
+	mutex_lock(&params_mutex);
 }
 
 void larder_params_unlock(void)
 {
-	kernel_param_unlock(THIS_MODULE);
+	mutex_unlock(&params_mutex);
 }

@@ -12,10 +12,10 @@ pub(crate) trait Parameters: Send {
     fn get(&self, name: &[u8], out: &mut dyn fmt::Write) -> fmt::Result;
 }
 
-/// A value guarded by the lock that the kernel holds around this module's parameter calls.
+/// A value behind a mutex that is ready before the module's `init` runs. All share the one mutex.
 pub(crate) struct Guarded<T>(UnsafeCell<T>);
 
-// SAFETY: Every access is under the module's parameter lock.
+// SAFETY: Every access is through `with`.
 unsafe impl<T: Send> Sync for Guarded<T> {}
 
 impl<T: Parameters> Guarded<T> {
@@ -35,31 +35,26 @@ impl<T: Parameters> Guarded<T> {
 
     /// # Safety
     ///
-    /// The arguments must be C strings, and the parameter lock held.
+    /// The arguments must be C strings.
     pub(crate) unsafe fn set(&self, name: *const c_char, value: *const c_char) -> c_int {
         // SAFETY: By the function's requirements.
-        let (this, name, value) = unsafe {
-            (
-                &mut *self.0.get(),
-                CStr::from_char_ptr(name),
-                CStr::from_char_ptr(value),
-            )
-        };
-        from_result(|| this.set(name.to_bytes(), value.to_bytes()).map(|()| 0))
+        let (name, value) = unsafe { (CStr::from_char_ptr(name), CStr::from_char_ptr(value)) };
+        let result = self.with(|this| this.set(name.to_bytes(), value.to_bytes()));
+        from_result(|| result.map(|()| 0))
     }
 
     /// # Safety
     ///
-    /// `name` must be a C string, `buffer` have `size` writable bytes, and the lock be held.
+    /// `name` must be a C string, and `buffer` have `size` initialised bytes that are ours alone.
     pub(crate) unsafe fn get(&self, name: *const c_char, buffer: *mut u8, size: usize) -> c_int {
-        // SAFETY: By the function's requirements. sysfs passes a zeroed page.
-        let (this, name, buffer) = unsafe {
+        // SAFETY: By the function's requirements.
+        let (name, buffer) = unsafe {
             let buffer = core::slice::from_raw_parts_mut(buffer, size.saturating_sub(1));
-            (&*self.0.get(), CStr::from_char_ptr(name), buffer)
+            (CStr::from_char_ptr(name), buffer)
         };
         let mut out = Formatter::new(buffer);
         from_result(|| {
-            this.get(name.to_bytes(), &mut out)?;
+            self.with(|this| this.get(name.to_bytes(), &mut out))?;
             Ok(c_int::try_from(out.bytes_written())?)
         })
     }
@@ -73,8 +68,8 @@ macro_rules! export_parameters {
         /// Only for `params.c` to call.
         #[no_mangle]
         unsafe extern "C" fn larder_param_set(name: *const c_char, value: *const c_char) -> c_int {
-            // SAFETY: It passes C strings, under the parameter lock.
-            unsafe { $guarded.set(name, value) }
+            // SAFETY: It passes C strings.
+            unsafe { $crate::sys::params::Guarded::set(&$guarded, name, value) }
         }
 
         /// # Safety
@@ -86,8 +81,8 @@ macro_rules! export_parameters {
             out: *mut u8,
             size: usize,
         ) -> c_int {
-            // SAFETY: It passes a C string and a buffer of that size, under the parameter lock.
-            unsafe { $guarded.get(name, out, size) }
+            // SAFETY: It passes a C string, and sysfs's zeroed page with its size.
+            unsafe { $crate::sys::params::Guarded::get(&$guarded, name, out, size) }
         }
     };
 }

@@ -19,8 +19,10 @@ unsafe impl<const N: usize> Sync for Counters<N> {}
 
 impl<const N: usize> Counters<N> {
     pub(crate) fn new() -> Result<Self> {
+        // A size that overflows does not compile.
+        let size = size_of::<[u64; N]>();
         // SAFETY: Callable in any context that may sleep.
-        let counters = unsafe { bindings::larder_counters_alloc(N) };
+        let counters = unsafe { bindings::larder_counters_alloc(size) };
         (!counters.is_null()).then(|| Self(counters)).ok_or(ENOMEM)
     }
 

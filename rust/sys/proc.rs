@@ -13,7 +13,8 @@ pub(crate) trait Report<T> {
     fn show(data: &T, out: &mut dyn fmt::Write) -> fmt::Result;
 }
 
-/// A directory of reports on a `T`.
+/// `/proc/fs/larder`, with reports on a `T`. The path is fixed, because removing a directory
+/// would free one that had been made inside it.
 ///
 /// # Invariants
 ///
@@ -28,10 +29,11 @@ unsafe impl<T: Send + Sync> Send for Directory<T> {}
 // SAFETY: A shared reference offers nothing.
 unsafe impl<T: Send + Sync> Sync for Directory<T> {}
 
-impl<T: Send + Sync> Directory<T> {
-    pub(crate) fn new(path: &CStr, data: Arc<T>) -> Result<Self> {
-        // SAFETY: `path` is a C string, which is copied.
-        let entry = unsafe { bindings::proc_mkdir(path.as_char_ptr(), core::ptr::null_mut()) };
+impl<T: Send + Sync + 'static> Directory<T> {
+    pub(crate) fn new(data: Arc<T>) -> Result<Self> {
+        let path = c"fs/larder".as_char_ptr();
+        // SAFETY: `path` is a C string. If the directory exists already, this fails.
+        let entry = unsafe { bindings::proc_mkdir(path, core::ptr::null_mut()) };
         let entry = NonNull::new(entry).ok_or(ENOMEM)?;
         Ok(Self { entry, data })
     }

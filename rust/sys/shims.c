@@ -8,6 +8,7 @@
 #include <linux/init_task.h>
 #include <linux/iov_iter.h>
 #include <linux/kthread.h>
+#include <linux/module.h>
 #include <linux/mount.h>
 #include <linux/sched/mm.h>
 #include <linux/security.h>
@@ -31,9 +32,9 @@ u64 larder_total_memory(void)
 	return (u64)totalram_pages() << PAGE_SHIFT;
 }
 
-u64 __percpu *larder_counters_alloc(size_t count)
+u64 __percpu *larder_counters_alloc(size_t size)
 {
-	return __alloc_percpu(count * sizeof(u64), __alignof__(u64));
+	return __alloc_percpu(size, __alignof__(u64));
 }
 
 void larder_counter_add(u64 __percpu *counter, u64 amount)
@@ -93,9 +94,34 @@ void larder_cond_resched(void)
 	cond_resched();
 }
 
-void larder_synchronize_tasks(void)
+bool larder_module_is_used(void)
 {
-	synchronize_rcu();
+#ifdef CONFIG_MODULE_UNLOAD
+	return module_refcount(THIS_MODULE) > module_is_coming(THIS_MODULE);
+#else
+	return true; /* Nothing counts the users. */
+#endif
+}
+
+/*
+ * Only Tasks RCU waits for a task that was preempted in our code. A preemptible
+ * kernel can lack it if it has no BPF, kprobes or tracing. Nothing tells there
+ * that a callback has returned, so the module must stay loaded for good.
+ */
+void larder_expect_callbacks(void)
+{
+	static atomic_t pinned;
+
+	if (IS_ENABLED(CONFIG_PREEMPTION) && !IS_ENABLED(CONFIG_TASKS_RCU) &&
+	    !atomic_xchg(&pinned, 1)) {
+		pr_notice("larder: this kernel lacks CONFIG_TASKS_RCU, so the module cannot be unloaded\n");
+		__module_get(THIS_MODULE);
+	}
+}
+
+void larder_wait_for_callback_tails(void)
+{
+	synchronize_rcu();	/* for interrupts, also on an idle CPU */
 	synchronize_rcu_tasks();
 }
 
@@ -203,6 +229,13 @@ void larder_iter_narrow(struct iov_iter *iter, size_t offset, size_t len)
 size_t larder_iter_count(const struct iov_iter *iter)
 {
 	return iov_iter_count(iter);
+}
+
+/* Copy out of an iterator, whichever way it points. */
+size_t larder_iter_read(struct iov_iter *iter, void *out, size_t len)
+{
+	iter->data_source = ITER_SOURCE;
+	return _copy_from_iter(out, len, iter);
 }
 
 size_t larder_iter_visit(struct iov_iter *iter, void *context, iov_step_f step)
@@ -318,6 +351,13 @@ int larder_write_and_wait(struct file *file, loff_t first, loff_t last)
 struct fscache_cookie *larder_inode_cookie(struct inode *inode)
 {
 	return netfs_i_cookie(netfs_inode(inode));
+}
+
+/* No lock keeps a client that lets go of the volume from rewriting the data. */
+u8 larder_volume_coherency(const struct fscache_volume *volume, u8 *out)
+{
+	data_race(memcpy(out, volume->coherency, volume->coherency_len));
+	return volume->coherency_len;
 }
 
 const void *larder_cookie_key(struct fscache_cookie *cookie)

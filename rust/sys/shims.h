@@ -36,7 +36,7 @@ enum larder_lookup {
 unsigned int larder_nofs_save(void);
 void larder_nofs_restore(unsigned int flags);
 u64 larder_total_memory(void);
-u64 __percpu *larder_counters_alloc(size_t count);
+u64 __percpu *larder_counters_alloc(size_t size);
 void larder_counter_add(u64 __percpu *counter, u64 amount);
 u64 larder_counter_sum(u64 __percpu *counter);
 u64 larder_siphash(const void *data, size_t len, u64 key0, u64 key1);
@@ -48,7 +48,9 @@ void larder_work_queue(struct workqueue_struct *queue, struct work_struct *work,
 int larder_pm_register(struct notifier_block *block);
 void larder_pm_unregister(struct notifier_block *block);
 void larder_cond_resched(void);
-void larder_synchronize_tasks(void);
+bool larder_module_is_used(void);
+void larder_expect_callbacks(void);
+void larder_wait_for_callback_tails(void);
 
 /* Credentials and files */
 struct cred *larder_kernel_cred(void);
@@ -69,6 +71,7 @@ void larder_kvec_iter(struct iov_iter *iter, bool dest, const struct kvec *parts
 		      size_t len);
 void larder_iter_narrow(struct iov_iter *iter, size_t offset, size_t len);
 size_t larder_iter_count(const struct iov_iter *iter);
+size_t larder_iter_read(struct iov_iter *iter, void *out, size_t len);
 size_t larder_iter_visit(struct iov_iter *iter, void *context,
 			 size_t (*step)(void *, size_t, size_t, void *, void *));
 const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot);
@@ -88,6 +91,7 @@ int larder_write_and_wait(struct file *file, loff_t first, loff_t last);
 
 /* fscache and netfs */
 struct fscache_cookie *larder_inode_cookie(struct inode *inode);
+u8 larder_volume_coherency(const struct fscache_volume *volume, u8 *out);
 const void *larder_cookie_key(struct fscache_cookie *cookie);
 u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len);
 bool larder_has_readahead_mark(const struct netfs_io_request *rreq, u64 offset);

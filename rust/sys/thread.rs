@@ -7,6 +7,7 @@ use kernel::{
     error::from_err_ptr,
     prelude::*,
     sync::{Arc, Completion},
+    time::{delay::fsleep, Delta},
 };
 
 /// Nanoseconds in a second.
@@ -25,10 +26,9 @@ pub(crate) fn breathe() {
     unsafe { bindings::larder_cond_resched() }
 }
 
-/// Waits until callbacks that have announced their end have also left the module's text.
-pub(crate) fn wait_for_callback_tails() {
-    // SAFETY: Callable in any context that may sleep.
-    unsafe { bindings::larder_synchronize_tasks() }
+/// Sleeps between two looks at something that wakes nobody.
+pub(super) fn nap() {
+    fsleep(Delta::from_millis(10));
 }
 
 /// A kernel thread. Dropping this waits until its body has returned.
