@@ -17,7 +17,8 @@ pub(crate) mod target;
 mod warming;
 
 use crate::{
-    store::{health::Condition, local::LocalDisk, Mount, Refusal, Store},
+    local_disk::LocalDisk,
+    store::{health::Condition, Mount, Refusal, Store},
     sys::{
         clock,
         folios::Folios,
@@ -49,7 +50,7 @@ impl Cache {
     pub(crate) fn new(store: Arc<Store<LocalDisk>>, settle_seconds: u32) -> Result<Arc<Self>> {
         let (settle, warming) = (Settle::new(settle_seconds), Warming::new()?);
         Arc::pin_init(
-            pin_init!(Self { store, parking <- Parking::new(), settle, warming }),
+            try_pin_init!(Self { store, parking <- Parking::new(), settle, warming }),
             gfp(),
         )
     }

@@ -6,8 +6,15 @@
 
 mod backend;
 mod control;
+#[cfg(larder_kunit)]
+mod kunit;
+mod local_disk;
+mod platform;
 mod store;
 mod sys;
+#[cfg(larder_kunit)]
+#[allow(dead_code, reason = "the tests in tools/store use the rest")]
+mod testing;
 
 use control::{report, Control, Current};
 use kernel::prelude::*;

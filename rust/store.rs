@@ -16,7 +16,7 @@ mod assembly;
 mod catalog;
 mod checksums;
 pub(crate) mod disk;
-mod extents;
+pub(crate) mod extents;
 mod fill;
 pub(crate) mod format;
 pub(crate) mod gauge;
@@ -24,17 +24,15 @@ pub(crate) mod health;
 mod index;
 pub(crate) mod limits;
 mod loads;
-pub(crate) mod local;
-mod log;
+
+pub(crate) mod log;
 pub(crate) mod metrics;
 mod object;
 mod policy;
 mod reader;
-mod run;
+pub(crate) mod run;
 mod segment;
-pub(crate) mod signal;
-#[cfg(larder_kunit)]
-mod tests;
+
 mod volumes;
 mod windows;
 mod writer;
@@ -47,10 +45,11 @@ pub(crate) use reader::ReadError;
 pub(crate) use volumes::{Mount, Volume};
 pub(crate) use writer::Writer;
 
-use crate::sys::{
-    hash::{xxh64, KeyedHash},
-    memory::{gfp, Reclaimable},
-    thread::{now, SECOND},
+use crate::platform::{
+    atomic::{Acquire, Atomic, Full, Relaxed},
+    now,
+    prelude::*,
+    xxh64, KeyedHash, Reclaimable, Signal, SECOND,
 };
 use assembly::Assemblies;
 use catalog::Catalog;
@@ -59,32 +58,24 @@ use disk::Disk;
 use format::{Geometry, Secret};
 use gauge::Gauge;
 use health::Health;
-use kernel::{
-    new_condvar, new_mutex,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed},
-        Arc, CondVar, Mutex,
-    },
-};
 use limits::{Budget, Settings};
 use log::Log;
 use metrics::Metrics;
 use policy::Policy;
 use segment::SegmentTable;
-use signal::Signal;
+
 use volumes::Volumes;
 use windows::Windows;
 
 /// Gives the policy its tables.
-struct KernelMemory;
+struct Heap;
 
-impl policy::Memory for KernelMemory {
-    type Array<T> = KVVec<T>;
+impl policy::Memory for Heap {
+    type Array<T> = Vec<T>;
 
-    fn array<T: Default>(len: usize) -> Option<KVVec<T>> {
-        let mut array = KVVec::with_capacity(len, gfp()).ok()?;
-        (0..len).try_for_each(|_| array.push_within_capacity(T::default()).ok())?;
+    fn array<T: Default>(len: usize) -> Option<Vec<T>> {
+        let mut array = Vec::with_capacity(len).ok()?;
+        (0..len).try_for_each(|_| array.push(T::default()).ok())?;
         Some(array)
     }
 }
@@ -106,19 +97,17 @@ pub(crate) struct Usage {
 }
 
 /// One cache.
-#[pin_data]
 pub(crate) struct Store<D: Disk> {
     pub(crate) disk: D,
     pub(crate) metrics: Metrics,
     pub(crate) health: Health,
-    secret: Secret,
+    pub(crate) secret: Secret,
     hash: KeyedHash,
     /// For volumes, objects and segment sequence numbers alike.
     next_id: Atomic<u64>,
     /// Called for each segment that is evicted.
     on_cull: fn(),
 
-    #[pin]
     settings: Mutex<Settings>,
     /// `Settings::memory`, for the hot paths.
     memory_limit: Atomic<u64>,
@@ -128,9 +117,9 @@ pub(crate) struct Store<D: Disk> {
     segment_size: Atomic<u32>,
 
     index_memory: Gauge,
-    staging_memory: Arc<Gauge>,
+    pub(crate) staging_memory: Arc<Gauge>,
     window_memory: Arc<Gauge>,
-    checksum_memory: Arc<Gauge>,
+    pub(crate) checksum_memory: Arc<Gauge>,
     cached: Gauge,
     pinned: Gauge,
     uncommitted: Gauge,
@@ -139,39 +128,27 @@ pub(crate) struct Store<D: Disk> {
     syncs_requested: Atomic<u64>,
     syncs_done: Atomic<u64>,
 
-    #[pin]
     assemblies: Assemblies,
-    #[pin]
-    log: Mutex<Log<D::File>>,
-    #[pin]
+    pub(crate) log: Mutex<Log<D::File>>,
     volumes: Mutex<Volumes>,
-    #[pin]
-    catalog: Mutex<Catalog>,
-    #[pin]
+    pub(crate) catalog: Mutex<Catalog>,
     segments: Mutex<SegmentTable<D::File>>,
-    #[pin]
-    policy: Mutex<Policy<KernelMemory>>,
-    #[pin]
+    policy: Mutex<Policy<Heap>>,
     windows: Mutex<Windows>,
-    #[pin]
-    window_loaded: CondVar,
-    #[pin]
-    checksums: Mutex<ChecksumCache>,
-    #[pin]
-    checksums_loaded: CondVar,
+    window_loaded: Condvar,
+    pub(crate) checksums: Mutex<ChecksumCache>,
+    checksums_loaded: Condvar,
 
     /// Raised when the writer has something to do.
-    #[pin]
     work: Signal,
     /// Raised when the writer has done something, which may have made room.
-    #[pin]
     pub(crate) progress: Signal,
 }
 
 impl<D: Disk> Store<D> {
     fn new(disk: D, secret: Secret, settings: Settings, on_cull: fn()) -> Result<Arc<Self>> {
-        let gauge = || Arc::new(Gauge::new(), gfp());
-        let store = try_pin_init!(Self {
+        let gauge = || new_arc(Gauge::new());
+        let store = Self {
             disk,
             metrics: Metrics::new()?,
             health: Health::new(),
@@ -180,7 +157,7 @@ impl<D: Disk> Store<D> {
             next_id: Atomic::new(0),
             on_cull,
             memory_limit: Atomic::new(settings.memory),
-            settings <- new_mutex!(settings),
+            settings: new_mutex!(settings)?,
             disk_bytes: Atomic::new(0),
             disk_limit: Atomic::new(0),
             segment_size: Atomic::new(Geometry::MIN.size()),
@@ -194,32 +171,32 @@ impl<D: Disk> Store<D> {
             dirty_since: Atomic::new(0),
             syncs_requested: Atomic::new(0),
             syncs_done: Atomic::new(0),
-            assemblies <- Assemblies::new(),
-            log <- new_mutex!(Log::new()),
-            volumes <- new_mutex!(Volumes::new()),
-            catalog <- new_mutex!(Catalog::new()),
-            segments <- new_mutex!(SegmentTable::new()),
-            policy <- new_mutex!(Policy::new()),
-            windows <- new_mutex!(Windows::new()),
-            window_loaded <- new_condvar!(),
-            checksums <- new_mutex!(ChecksumCache::new()),
-            checksums_loaded <- new_condvar!(),
-            work <- Signal::new(),
-            progress <- Signal::new(),
-        });
-        Arc::pin_init(store, gfp())
+            assemblies: Assemblies::new()?,
+            log: new_mutex!(Log::new())?,
+            volumes: new_mutex!(Volumes::new())?,
+            catalog: new_mutex!(Catalog::new())?,
+            segments: new_mutex!(SegmentTable::new())?,
+            policy: new_mutex!(Policy::new())?,
+            windows: new_mutex!(Windows::new())?,
+            window_loaded: Condvar::new()?,
+            checksums: new_mutex!(ChecksumCache::new())?,
+            checksums_loaded: Condvar::new()?,
+            work: Signal::new()?,
+            progress: Signal::new()?,
+        };
+        Ok(new_arc(store)?)
     }
 
     fn budget(&self) -> Budget {
         Budget::new(self.memory_limit.load(Relaxed))
     }
 
-    fn new_id(&self) -> u64 {
+    pub(crate) fn new_id(&self) -> u64 {
         self.next_id.fetch_add(1, Relaxed)
     }
 
     /// Runs something that may change the size of the policy's tables.
-    fn resizing_policy<T>(&self, action: impl FnOnce(&mut Policy<KernelMemory>) -> T) -> T {
+    fn resizing_policy<T>(&self, action: impl FnOnce(&mut Policy<Heap>) -> T) -> T {
         self.index_memory
             .track(&mut *self.policy.lock(), Policy::memory, action)
     }

@@ -8,7 +8,7 @@ use crate::{
         by_chunk,
         format::BLOCK,
         metrics::{Flow, Timed, Timer},
-        Lane, Refusal, Source,
+        Lane, Refusal,
     },
     sys::{
         fscache,
@@ -18,13 +18,7 @@ use crate::{
     },
 };
 use core::ops::Range;
-use kernel::{prelude::*, sync::Arc};
-
-impl Source for WriteRequest {
-    fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
-        self.copy_to(offset, len, out)
-    }
-}
+use kernel::sync::Arc;
 
 /// A fill that may be done in several goes.
 pub(super) struct Fill {

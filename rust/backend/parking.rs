@@ -8,7 +8,8 @@ use super::{
     fill::Fill,
 };
 use crate::{
-    store::{gauge::Gauge, signal::Signal, Refusal},
+    platform::Signal,
+    store::{gauge::Gauge, Refusal},
     sys::{
         memory::gfp,
         netfs::WriteRequest,
@@ -37,7 +38,6 @@ pub(crate) struct Parking {
     /// Oldest first, and `None` once closed.
     #[pin]
     arrivals: Mutex<Option<KVVec<Fill>>>,
-    #[pin]
     arrived: Signal,
     #[pin]
     held: Mutex<Held>,
@@ -47,10 +47,10 @@ pub(crate) struct Parking {
 }
 
 impl Parking {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
+    pub(super) fn new() -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
             arrivals <- new_mutex!(Some(KVVec::new())),
-            arrived <- Signal::new(),
+            arrived: Signal::new()?,
             held <- new_mutex!(Held::new()),
             bytes: Gauge::new(),
             front_since: Atomic::new(0),

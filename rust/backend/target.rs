@@ -27,17 +27,6 @@ pub(crate) struct Target<'a> {
     stamp: Stamp,
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Busy | Refusal::Stale => EAGAIN,
-            Refusal::Memory => ENOMEM,
-            Refusal::Space => ENOSPC,
-            Refusal::Disk => EIO,
-        }
-    }
-}
-
 impl<'a> Target<'a> {
     pub(crate) fn new(cache: &'a Cache, file: &'a NetFile) -> Result<Self> {
         let cookie = file.cookie().ok_or(ENXIO)?;

@@ -5,7 +5,8 @@
 use super::{config::Config, Current};
 use crate::{
     backend::{Backend, Cache},
-    store::{format::DIRECTORY, local::LocalDisk, Store, Writer},
+    local_disk::LocalDisk,
+    store::{format::DIRECTORY, Store, Writer},
     sys::{
         directory::{Directory, Location},
         errno::{ELOOP, EOPNOTSUPP, EPROTO},

@@ -13,20 +13,12 @@ use super::{
     object::Object,
     Store,
 };
-use crate::sys::{
-    memory::gfp,
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    prelude::*,
     trace::{self, Span},
 };
 use core::ops::Range;
-use kernel::{
-    alloc::AllocError,
-    new_mutex,
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
-};
 
 /// Bounds the search for one.
 const MAX_ASSEMBLIES: usize = 256;
@@ -41,7 +33,7 @@ struct Assembly {
     /// As bytes of the file.
     chunk: Range<u64>,
     /// In the order of the file.
-    parts: KVec<(Stream, Staged)>,
+    parts: Vec<(Stream, Staged)>,
 }
 
 impl Assembly {
@@ -52,10 +44,7 @@ impl Assembly {
     fn add(&mut self, stream: Stream, staged: &Staged) -> Result<(), AllocError> {
         let earlier = |part: &&Staged| part.bytes().start < staged.bytes().start;
         let index = self.parts().take_while(earlier).count();
-        self.parts.reserve(1, gfp())?;
-        self.parts
-            .insert_within_capacity(index, (stream, staged.clone()))
-            .map_err(|_| AllocError)
+        self.parts.insert(index, (stream, staged.clone()))
     }
 
     fn is_complete(&self) -> bool {
@@ -73,10 +62,8 @@ impl Assembly {
     }
 }
 
-#[pin_data]
 pub(super) struct Assemblies {
-    #[pin]
-    open: Mutex<KVec<Assembly>>,
+    open: Mutex<Vec<Assembly>>,
     /// Their share of staging. While it is 0, a lone reader is spared the lock.
     memory: Gauge,
     /// The id of the object that had the latest fill.
@@ -84,9 +71,9 @@ pub(super) struct Assemblies {
 }
 
 impl Assemblies {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
-            open <- new_mutex!(KVec::new()),
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self {
+            open: new_mutex!(Vec::new())?,
             memory: Gauge::new(),
             latest: Atomic::new(0),
         })
@@ -100,7 +87,7 @@ impl Assemblies {
 
     /// Forgets all that has no place yet.
     pub(super) fn abandon(&self) {
-        for assembly in self.open.lock().drain_all() {
+        for assembly in core::mem::take(&mut *self.open.lock()) {
             self.memory.sub(assembly.memory());
         }
     }
@@ -108,7 +95,7 @@ impl Assemblies {
 
 impl<D: Disk> Store<D> {
     /// Takes a fill. It gets its place now, or else with the rest of its chunk.
-    pub(super) fn assemble(
+    pub(crate) fn assemble(
         &self,
         stream: Stream,
         object: &Arc<Object>,
@@ -171,7 +158,7 @@ impl<D: Disk> Store<D> {
 
 /// Adds a fill to the assembly of its chunk, if there is one or should be, and returns its index.
 fn join(
-    open: &mut KVec<Assembly>,
+    open: &mut Vec<Assembly>,
     stream: Stream,
     object: &Arc<Object>,
     staged: &Staged,
@@ -194,8 +181,8 @@ fn join(
     let mut assembly = Assembly {
         object: object.clone(),
         chunk: start..object.size().min(start + u64::from(CHUNK)),
-        parts: KVec::new(),
+        parts: Vec::new(),
     };
     assembly.add(stream, staged).ok()?;
-    open.push(assembly, gfp()).ok().map(|()| index)
+    open.push(assembly).ok().map(|()| index)
 }

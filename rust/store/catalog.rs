@@ -10,8 +10,7 @@ use super::{
     gauge::vector_footprint,
     object::{Name, Object},
 };
-use crate::sys::{memory::gfp, thread::breathe};
-use kernel::{alloc::AllocError, prelude::*, sync::Arc};
+use crate::platform::{cond_resched, prelude::*};
 
 const NONE: u32 = u32::MAX;
 const PAGE_SLOTS: usize = 1024;
@@ -29,12 +28,12 @@ struct Slot {
 
 /// What one commit writes to the objects file: the records in order, and then the clearings.
 pub(super) struct Changes {
-    pub(super) records: KVVec<(u32, Record)>,
-    pub(super) cleared: KVVec<u32>,
+    pub(super) records: Vec<(u32, Record)>,
+    pub(super) cleared: Vec<u32>,
 }
 
-pub(super) struct Catalog {
-    pages: KVVec<KVec<Slot>>,
+pub(crate) struct Catalog {
+    pages: Vec<Vec<Slot>>,
     len: u32,
     /// The table does not grow beyond this, and slots beyond it are not reused.
     limit: u32,
@@ -44,13 +43,13 @@ pub(super) struct Catalog {
     /// Slots whose record is still on the disk, and which are not reused until it is gone.
     cleared: u32,
     cleared_count: u32,
-    records: KVVec<(u32, Record)>,
+    records: Vec<(u32, Record)>,
 }
 
 impl Catalog {
     pub(super) fn new() -> Self {
         Self {
-            pages: KVVec::new(),
+            pages: Vec::new(),
             len: 0,
             limit: 0,
             objects: 0,
@@ -58,11 +57,11 @@ impl Catalog {
             free_count: 0,
             cleared: NONE,
             cleared_count: 0,
-            records: KVVec::new(),
+            records: Vec::new(),
         }
     }
 
-    pub(super) fn len(&self) -> u32 {
+    pub(crate) fn len(&self) -> u32 {
         self.len
     }
 
@@ -174,15 +173,14 @@ impl Catalog {
     pub(super) fn grow(&mut self) -> Result<(), AllocError> {
         let number = self.len;
         if number as usize == self.pages.len() * PAGE_SLOTS {
-            self.pages
-                .push(KVec::with_capacity(PAGE_SLOTS, gfp())?, gfp())?;
+            self.pages.push(Vec::with_capacity(PAGE_SLOTS)?)?;
         }
         let slot = Slot {
             object: None,
             next: self.free,
             bucket: NONE,
         };
-        self.pages.last_mut().ok_or(AllocError)?.push(slot, gfp())?;
+        self.pages.last_mut().ok_or(AllocError)?.push(slot)?;
         (self.free, self.len) = (number, number + 1);
         self.free_count += 1;
 
@@ -235,17 +233,17 @@ impl Catalog {
     }
 
     pub(super) fn queue_record(&mut self, slot: u32, record: Record) -> Result<(), AllocError> {
-        self.records.push((slot, record), gfp())
+        self.records.push((slot, record))
     }
 
     pub(super) fn take_changes(&mut self) -> Result<Changes, AllocError> {
-        let mut cleared = KVVec::with_capacity(self.cleared_count as usize, gfp())?;
+        let mut cleared = Vec::with_capacity(self.cleared_count as usize)?;
         while self.cleared != NONE {
-            cleared.push(self.cleared, gfp())?;
+            cleared.push(self.cleared)?;
             self.cleared = self.next(self.cleared);
             self.cleared_count -= 1;
         }
-        let records = core::mem::replace(&mut self.records, KVVec::new());
+        let records = core::mem::take(&mut self.records);
         Ok(Changes { records, cleared })
     }
 
@@ -301,7 +299,7 @@ impl Catalog {
 impl Drop for Catalog {
     fn drop(&mut self) {
         while self.pages.pop().is_some() {
-            breathe();
+            cond_resched();
         }
     }
 }

@@ -11,9 +11,8 @@ use super::{
     segment::Segment,
     Store,
 };
-use crate::sys::{errno::ENODATA, memory::gfp};
+use crate::platform::prelude::*;
 use core::ops::Range;
-use kernel::{prelude::*, sync::Arc};
 
 /// How much of a checksum table is loaded at once. It covers 8 MiB of data.
 const PAGE: u32 = 16 << 10;
@@ -27,8 +26,8 @@ struct Page {
 
 /// Each page has one place that it can be in, so that finding and replacing cost nothing. While
 /// there is room for all, no two pages have the same.
-pub(super) struct ChecksumCache {
-    places: KVVec<Option<Arc<Page>>>,
+pub(crate) struct ChecksumCache {
+    places: Vec<Option<Arc<Page>>>,
     /// Where releasing goes on.
     hand: usize,
     loading: Loads,
@@ -37,7 +36,7 @@ pub(super) struct ChecksumCache {
 impl ChecksumCache {
     pub(super) fn new() -> Self {
         Self {
-            places: KVVec::new(),
+            places: Vec::new(),
             hand: 0,
             loading: Loads::new(),
         }
@@ -63,12 +62,12 @@ impl ChecksumCache {
     fn prepare(&mut self, budget: u64) {
         let len = (budget / u64::from(PAGE + 256)).saturating_sub(1) as usize | 1;
         if self.places.len() != len {
-            self.places = KVVec::from_elem(None, len, gfp()).unwrap_or_default();
+            self.places = Vec::from_elem(None, len).unwrap_or_default();
         }
     }
 
     /// Drops pages of about `bytes`, and returns how many bytes they had.
-    pub(super) fn release(&mut self, bytes: usize) -> usize {
+    pub(crate) fn release(&mut self, bytes: usize) -> usize {
         let mut released = 0;
         for _ in 0..self.places.len() {
             if released >= bytes {
@@ -92,7 +91,7 @@ impl ChecksumCache {
 }
 
 /// The checksums of consecutive blocks of a segment.
-pub(super) struct Checksums(KVec<u8>);
+pub(super) struct Checksums(Vec<u8>);
 
 impl Checksums {
     /// Checks `blocks`, which start at `position` and are the `skipped`-th onwards of these.
@@ -111,7 +110,7 @@ impl Checksums {
             .all(|(block, position)| {
                 expected
                     .next()
-                    .is_some_and(|sum| *sum == segment.seed.checksum(position, block))
+                    .is_some_and(|sum| *sum == segment.checksum(position, block))
             })
     }
 }
@@ -126,14 +125,14 @@ impl<D: Disk> Store<D> {
     ) -> Result<Checksums, ReadError> {
         let mut wanted =
             Geometry::checksum_position(blocks.start)..Geometry::checksum_position(blocks.end);
-        let mut sums = KVec::with_capacity(wanted.len(), gfp())?;
+        let mut sums = Vec::with_capacity(wanted.len())?;
         if let Some(growing) = segment
             .state
             .lock()
             .checksums
             .get(wanted.start as usize..wanted.end as usize)
         {
-            sums.extend_from_slice(growing, gfp())?;
+            sums.extend_from_slice(growing)?;
             return Ok(Checksums(sums));
         }
         while !wanted.is_empty() {
@@ -141,7 +140,7 @@ impl<D: Disk> Store<D> {
             let len = (wanted.end - wanted.start).min(PAGE - start);
             let page = self.checksum_page(segment, index, wait)?;
             let part = page.buffer.get(start as usize..(start + len) as usize);
-            sums.extend_from_slice(part.ok_or(ReadError::Io(ENODATA))?, gfp())?;
+            sums.extend_from_slice(part.ok_or(ReadError::Io(ENODATA))?)?;
             wanted.start += len;
         }
         Ok(Checksums(sums))
@@ -194,7 +193,7 @@ impl<D: Disk> Store<D> {
         let start = index * PAGE;
         if let Some(id) = cache.loading.find(segment.sequence, start) {
             while cache.loading.is_open(id) {
-                self.checksums_loaded.wait(&mut cache);
+                cache = self.checksums_loaded.wait(cache);
             }
             if let Some(page) = cache.find(segment, index) {
                 return Ok(page);
@@ -238,7 +237,7 @@ impl<D: Disk> Store<D> {
             index,
             buffer: Buffer { bytes, charge },
         };
-        Ok(Arc::new(page, gfp())?)
+        Ok(new_arc(page)?)
     }
 }
 

@@ -3,11 +3,8 @@
 //! What the store needs of a disk, so that tests can simulate one.
 
 use super::{fill::Source, format::FileName};
-pub(crate) use crate::sys::{
-    directory::Supply,
-    task::{Job, Task, Transfer},
-};
-use kernel::prelude::*;
+use crate::platform::prelude::*;
+pub(crate) use crate::platform::{Job, Supply, Task, Transfer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -32,7 +29,7 @@ pub(crate) trait Disk: Send + Sync + Sized + 'static {
 
     fn open(&self, name: FileName, mode: Mode) -> Result<Self::File>;
     fn remove(&self, name: FileName) -> Result;
-    fn list(&self) -> Result<KVVec<FileName>>;
+    fn list(&self) -> Result<Vec<FileName>>;
     fn space(&self) -> Result<Space>;
 
     /// Whether a write would block until somebody thaws the filesystem.
@@ -46,7 +43,7 @@ pub(crate) trait Disk: Send + Sync + Sized + 'static {
     fn transfer<J: Job<Pages = Self::Pages>>(
         &self,
         task: Task<J>,
-        transfers: KVec<Transfer<Self::File>>,
+        transfers: Vec<Transfer<Self::File>>,
         nowait: bool,
     );
 }
@@ -59,7 +56,7 @@ pub(crate) trait DiskFile: Send + Sync + 'static {
     fn allocated(&self) -> u64;
 
     /// Reads `len` bytes, or up to the end of the file.
-    fn read(&self, position: u64, len: usize) -> Result<KVVec<u8>>;
+    fn read(&self, position: u64, len: usize) -> Result<Bytes>;
 
     /// Writes `parts` one after another. A power cut before `sync` may keep any of the sectors.
     fn write(&self, position: u64, parts: &[&[u8]]) -> Result;

@@ -6,34 +6,33 @@ use super::{
     format::{SummaryEntry, BLOCK, CHUNK_BLOCKS},
     gauge::{footprint, vector_footprint},
 };
-use crate::sys::memory::gfp;
+use crate::platform::prelude::*;
 use core::ops::Range;
-use kernel::{alloc::AllocError, prelude::*};
 
 /// The blocks of a chunk.
-pub(super) fn chunk_blocks(chunk: u32) -> Range<u64> {
+pub(crate) fn chunk_blocks(chunk: u32) -> Range<u64> {
     let start = u64::from(chunk) * u64::from(CHUNK_BLOCKS);
     start..start + u64::from(CHUNK_BLOCKS)
 }
 
 /// The blocks that hold any of `bytes`.
-pub(super) fn blocks_of(bytes: &Range<u64>) -> Range<u64> {
+pub(crate) fn blocks_of(bytes: &Range<u64>) -> Range<u64> {
     bytes.start / u64::from(BLOCK)..bytes.end.div_ceil(BLOCK.into())
 }
 
 /// Blocks of one chunk that lie together in a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Extent {
-    pub(super) chunk: u32,
+pub(crate) struct Extent {
+    pub(crate) chunk: u32,
     /// The number in the segment table.
-    pub(super) segment: u32,
-    pub(super) position: u32,
-    pub(super) first_block: u16,
-    pub(super) blocks: u16,
+    pub(crate) segment: u32,
+    pub(crate) position: u32,
+    pub(crate) first_block: u16,
+    pub(crate) blocks: u16,
 }
 
 impl Extent {
-    pub(super) fn new(entry: &SummaryEntry, segment: u32) -> Self {
+    pub(crate) fn new(entry: &SummaryEntry, segment: u32) -> Self {
         Self {
             chunk: entry.chunk,
             segment,
@@ -43,27 +42,27 @@ impl Extent {
         }
     }
 
-    pub(super) fn start(&self) -> u64 {
+    pub(crate) fn start(&self) -> u64 {
         chunk_blocks(self.chunk).start + u64::from(self.first_block)
     }
 
-    pub(super) fn end(&self) -> u64 {
+    pub(crate) fn end(&self) -> u64 {
         self.start() + u64::from(self.blocks)
     }
 
     /// Where the data starts in the file.
-    pub(super) fn offset(&self) -> u64 {
+    pub(crate) fn offset(&self) -> u64 {
         self.start() * u64::from(BLOCK)
     }
 
     /// The bytes of data, given the size of the file.
-    pub(super) fn len(&self, file_size: u64) -> u32 {
+    pub(crate) fn len(&self, file_size: u64) -> u32 {
         let whole = u32::from(self.blocks) * BLOCK;
         file_size.saturating_sub(self.offset()).min(whole.into()) as u32
     }
 
     /// The part that lies within `blocks`.
-    pub(super) fn slice(&self, blocks: &Range<u64>) -> Option<Self> {
+    pub(crate) fn slice(&self, blocks: &Range<u64>) -> Option<Self> {
         let (start, end) = (blocks.start.max(self.start()), blocks.end.min(self.end()));
         (start < end).then(|| {
             let skipped = (start - self.start()) as u16;
@@ -88,28 +87,28 @@ impl Extent {
 }
 
 /// Sorted extents that do not overlap. Most files need only one, and no allocation.
-pub(super) enum ExtentMap {
+pub(crate) enum ExtentMap {
     Empty,
     One(Extent),
-    Many(KBox<Leaves>),
+    Many(Box<Leaves>),
 }
 
 /// A sorted array cut into short leaves, none of them empty, so that a change moves little.
-pub(super) struct Leaves {
-    leaves: KVVec<Leaf>,
+pub(crate) struct Leaves {
+    leaves: Vec<Leaf>,
     leaf_memory: usize,
 }
 
 struct Leaf {
     /// That of the last extent, so that a search touches the extents of one leaf only.
     end: u64,
-    extents: KVec<Extent>,
+    extents: Vec<Extent>,
 }
 
 impl Leaf {
     const CAPACITY: usize = 64;
 
-    fn change<T>(&mut self, change: impl FnOnce(&mut KVec<Extent>) -> T) -> T {
+    fn change<T>(&mut self, change: impl FnOnce(&mut Vec<Extent>) -> T) -> T {
         let result = change(&mut self.extents);
         self.end = self.extents.last().map_or(0, Extent::end);
         result
@@ -130,14 +129,11 @@ impl Leaves {
     fn add_leaf(&mut self, index: usize, extents: &[Extent]) -> Result<(), AllocError> {
         let mut leaf = Leaf {
             end: 0,
-            extents: KVec::with_capacity(extents.len().next_power_of_two().max(2), gfp())?,
+            extents: Vec::with_capacity(extents.len().next_power_of_two().max(2))?,
         };
-        leaf.change(|own| own.extend_from_slice(extents, gfp()))?;
+        leaf.change(|own| own.extend_from_slice(extents))?;
         let memory = vector_footprint(&leaf.extents);
-        self.leaves.reserve(1, gfp())?;
-        self.leaves
-            .insert_within_capacity(index, leaf)
-            .map_err(|_| AllocError)?;
+        self.leaves.insert(index, leaf)?;
         self.leaf_memory += memory;
         Ok(())
     }
@@ -159,11 +155,9 @@ impl Leaves {
         let leaf = self.leaves.get_mut(index).ok_or(AllocError)?;
         if leaf.extents.len() < Leaf::CAPACITY {
             let before = vector_footprint(&leaf.extents);
-            leaf.extents.reserve(1, gfp())?;
+            leaf.extents.reserve(1)?;
             self.leaf_memory += vector_footprint(&leaf.extents) - before;
-            return leaf
-                .change(|extents| extents.insert_within_capacity(place, extent))
-                .map_err(|_| AllocError);
+            return leaf.change(|extents| extents.insert(place, extent));
         }
         let upper: [Extent; Leaf::CAPACITY / 2] = *leaf.extents.last_chunk().ok_or(AllocError)?;
         self.add_leaf(index + 1, &upper)?;
@@ -178,25 +172,25 @@ impl Leaves {
         match new {
             Some(new) => leaf.change(|extents| extents.get_mut(place).map(|old| *old = new))?,
             None if leaf.extents.len() > 1 => _ = leaf.change(|extents| extents.remove(place)),
-            None => self.leaf_memory -= vector_footprint(&self.leaves.remove(index).ok()?.extents),
+            None => self.leaf_memory -= vector_footprint(&self.leaves.remove(index)?.extents),
         }
         Some(())
     }
 }
 
 impl ExtentMap {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         matches!(self, Self::Empty)
     }
 
     /// The memory that it has allocated.
-    pub(super) fn memory(&self) -> usize {
+    pub(crate) fn memory(&self) -> usize {
         let Self::Many(many) = self else { return 0 };
         footprint(size_of::<Leaves>()) + vector_footprint(&many.leaves) + many.leaf_memory
     }
 
     /// The first extent that has any of `blocks`, whole.
-    pub(super) fn first_in(&self, blocks: &Range<u64>) -> Option<Extent> {
+    pub(crate) fn first_in(&self, blocks: &Range<u64>) -> Option<Extent> {
         let extent = match self {
             // Every walk over a range ends with this, and need not search again.
             _ if blocks.is_empty() => None,
@@ -213,7 +207,7 @@ impl ExtentMap {
     }
 
     /// The extents that have any of `blocks`, cut to fit.
-    pub(super) fn within(&self, mut blocks: Range<u64>) -> impl Iterator<Item = Extent> + '_ {
+    pub(crate) fn within(&self, mut blocks: Range<u64>) -> impl Iterator<Item = Extent> + '_ {
         core::iter::from_fn(move || {
             let extent = self.first_in(&blocks)?.slice(&blocks)?;
             blocks.start = extent.end();
@@ -225,13 +219,10 @@ impl ExtentMap {
         match self {
             Self::Empty => *self = Self::One(extent),
             Self::One(first) => {
-                let mut many = KBox::new(
-                    Leaves {
-                        leaves: KVVec::new(),
-                        leaf_memory: 0,
-                    },
-                    gfp(),
-                )?;
+                let mut many = new_box(Leaves {
+                    leaves: Vec::new(),
+                    leaf_memory: 0,
+                })?;
                 many.insert(*first)?;
                 many.insert(extent)?;
                 *self = Self::Many(many);
@@ -254,7 +245,7 @@ impl ExtentMap {
 
     /// Removes `blocks`, and reports what goes. Short of memory to split an extent, its end goes
     /// too, so this cannot fail.
-    pub(super) fn punch(&mut self, blocks: &Range<u64>, mut removed: impl FnMut(Extent)) {
+    pub(crate) fn punch(&mut self, blocks: &Range<u64>, mut removed: impl FnMut(Extent)) {
         while let Some(extent) = self.first_in(blocks) {
             let head = extent.slice(&(0..blocks.start));
             let tail = extent.slice(&(blocks.end..u64::MAX));
@@ -268,7 +259,7 @@ impl ExtentMap {
     }
 
     /// Adds `extent` in place of whatever held its blocks, which goes even if this fails.
-    pub(super) fn put(
+    pub(crate) fn put(
         &mut self,
         extent: Extent,
         removed: impl FnMut(Extent),

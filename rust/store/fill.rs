@@ -16,13 +16,8 @@ use super::{
     segment::{Member, Segment},
     Store,
 };
-use crate::sys::memory::gfp;
+use crate::platform::{atomic::Relaxed, prelude::*};
 use core::ops::Range;
-use kernel::{
-    alloc::AllocError,
-    prelude::*,
-    sync::{atomic::Relaxed, Arc},
-};
 
 /// Why data was not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,10 +37,21 @@ impl From<AllocError> for Refusal {
     }
 }
 
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Busy | Refusal::Stale => EAGAIN,
+            Refusal::Memory => ENOMEM,
+            Refusal::Space => ENOSPC,
+            Refusal::Disk => EIO,
+        }
+    }
+}
+
 /// Data to copy from.
 pub(crate) trait Source {
     /// Appends a part to `out`, which has the capacity.
-    fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result;
+    fn copy_to(&self, offset: usize, len: usize, out: &mut Bytes) -> Result;
 }
 
 /// A private copy of some blocks of one chunk.
@@ -62,7 +68,7 @@ impl Staged {
         bytes: Range<u64>,
         file_size: u64,
         charge: impl FnOnce(usize) -> Result<Charge, E>,
-        copy: impl FnOnce(usize, &mut KVVec<u8>) -> Result<(), E>,
+        copy: impl FnOnce(usize, &mut Bytes) -> Result<(), E>,
     ) -> Result<Self, E> {
         let (offset, len) = (bytes.start, (bytes.end - bytes.start) as usize);
         let padded = if Object::is_large(file_size) {
@@ -71,10 +77,10 @@ impl Staged {
             len
         };
         let charge = charge(padded)?;
-        let mut bytes = KVVec::with_capacity(padded, gfp())?;
+        let mut bytes = Bytes::with_capacity(padded)?;
         copy(len, &mut bytes)?;
-        bytes.extend_with(padded - len, 0, gfp())?;
-        let buffer = Arc::new(Buffer { bytes, charge }, gfp())?;
+        bytes.pad_to(padded)?;
+        let buffer = new_arc(Buffer { bytes, charge })?;
         Ok(Self {
             offset,
             len: len as u32,
@@ -317,7 +323,7 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    pub(super) fn seal(&self, log: &mut Log<D::File>, stream: Stream) {
+    pub(crate) fn seal(&self, log: &mut Log<D::File>, stream: Stream) {
         if let Some(unused) = log.seal(stream) {
             self.remove_segment(&unused);
         }

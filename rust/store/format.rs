@@ -96,14 +96,14 @@ impl Secret {
     }
 }
 
-/// Computes the checksums of one segment's data blocks.
+/// Seeds the checksums of one segment's data blocks.
 #[derive(Clone, Copy)]
 pub(crate) struct DataSeed(u64);
 
 impl DataSeed {
-    /// The checksum of the whole block at byte `position` of the segment.
-    pub(crate) fn checksum(self, position: u32, block: &[u8]) -> [u8; CHECKSUM] {
-        xxh64(block, self.0.wrapping_add(position.into())).to_le_bytes()
+    /// The seed for the xxHash of the whole block at byte `position` of the segment.
+    pub(crate) fn at(self, position: u32) -> u64 {
+        self.0.wrapping_add(position.into())
     }
 }
 

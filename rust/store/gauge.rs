@@ -2,14 +2,11 @@
 
 //! Accounting of bytes.
 
-use core::ops::Deref;
-use kernel::{
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
 };
+use core::ops::Deref;
 
 /// An amount that goes up and down.
 pub(crate) struct Gauge(Atomic<i64>);
@@ -75,7 +72,7 @@ pub(crate) fn footprint(bytes: usize) -> usize {
 }
 
 /// The memory behind a vector.
-pub(crate) fn vector_footprint<T, A: kernel::alloc::Allocator>(vector: &Vec<T, A>) -> usize {
+pub(crate) fn vector_footprint<T>(vector: &Vec<T>) -> usize {
     footprint(vector.capacity() * size_of::<T>())
 }
 
@@ -111,7 +108,7 @@ impl Drop for Charge {
 
 /// Bytes that count against a memory limit.
 pub(crate) struct Buffer {
-    pub(crate) bytes: KVVec<u8>,
+    pub(crate) bytes: Bytes,
     pub(crate) charge: Charge,
 }
 

@@ -3,10 +3,11 @@
 //! Whether the disk can be relied on at the moment.
 
 use super::fill::Refusal;
-use crate::sys::thread::{now, SECOND};
-use kernel::{
+use crate::platform::{
+    atomic::{Acquire, Atomic, Full, Relaxed},
+    now,
     prelude::*,
-    sync::atomic::{Acquire, Atomic, Full, Relaxed},
+    SECOND,
 };
 
 /// Reads are overdue when some are under way and none has finished for this long.

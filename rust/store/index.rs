@@ -16,12 +16,8 @@ use super::{
     volumes::Volume,
     Store,
 };
-use crate::sys::thread::breathe;
+use crate::platform::{atomic::Relaxed, cond_resched, prelude::*};
 use core::ops::Range;
-use kernel::{
-    prelude::*,
-    sync::{atomic::Relaxed, Arc},
-};
 
 /// Which file is meant.
 #[derive(Clone, Copy)]
@@ -131,7 +127,7 @@ impl<D: Disk> Store<D> {
     }
 
     /// Finds or makes the object for one version of a file.
-    pub(super) fn ensure(
+    pub(crate) fn ensure(
         &self,
         file: Identity<'_>,
         version: Version<'_>,
@@ -284,7 +280,7 @@ impl<D: Disk> Store<D> {
             .flatten()
             .is_some()
         {
-            breathe();
+            cond_resched();
         }
         bytes
     }

@@ -85,19 +85,19 @@ pub(super) fn geometry_for(disk_limit: u64) -> Geometry {
 
 /// How `memory` is divided.
 #[derive(Clone, Copy)]
-pub(super) struct Budget {
+pub(crate) struct Budget {
     /// Fills on their way to the disk.
-    pub(super) staging: u64,
+    pub(crate) staging: u64,
     /// How much of that goes into one write.
     pub(super) batch: u32,
     pub(super) windows: u64,
     pub(super) checksums: u64,
-    pub(super) index: u64,
+    pub(crate) index: u64,
 }
 
 impl Budget {
     #[inline]
-    pub(super) fn new(memory: u64) -> Self {
+    pub(crate) fn new(memory: u64) -> Self {
         let staging = (memory / 4).min(64 * MIB);
         let batch = (staging / 4).min(2 * MIB);
         // The writer packs one batch and carries another, and each may overshoot by a chunk.

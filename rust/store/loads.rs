@@ -3,9 +3,8 @@
 //! Parts of segments that are being read into memory, so that others who need them can wait for
 //! that instead of asking the disk again.
 
-use crate::sys::memory::gfp;
+use crate::platform::prelude::*;
 use core::ops::Range;
-use kernel::{alloc::AllocError, prelude::*};
 
 /// Names one attempt. Whoever waits does so for one only, or readers of a bad block would time out
 /// one after another.
@@ -19,14 +18,14 @@ struct Load {
 }
 
 pub(super) struct Loads {
-    open: KVec<Load>,
+    open: Vec<Load>,
     begun: u64,
 }
 
 impl Loads {
     pub(super) fn new() -> Self {
         Self {
-            open: KVec::new(),
+            open: Vec::new(),
             begun: 0,
         }
     }
@@ -51,7 +50,7 @@ impl Loads {
             sequence,
             range,
         };
-        self.open.push(load, gfp())?;
+        self.open.push(load)?;
         Ok(id)
     }
 

@@ -8,17 +8,12 @@ use super::{
     policy::Lane,
     segment::Segment,
 };
-use crate::sys::memory::gfp;
+use crate::platform::{atomic::Release, prelude::*};
 use core::ops::Range;
-use kernel::{
-    alloc::AllocError,
-    prelude::*,
-    sync::{atomic::Release, Arc, UniqueArc},
-};
 
 /// Each stream has a segment of its own open, so that data which ages alike lies together.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stream {
+pub(crate) enum Stream {
     Main,
     Probation,
     /// What eviction copies forward.
@@ -61,7 +56,7 @@ pub(super) struct Batch<F> {
     pub(super) segment: Arc<Segment<F>>,
     pub(super) stream: Stream,
     pub(super) range: Range<u32>,
-    pub(super) pieces: KVVec<Piece>,
+    pub(super) pieces: Vec<Piece>,
     /// Orders the closed batches.
     pub(super) serial: u64,
     /// The staging memory that writing it will release.
@@ -91,10 +86,10 @@ struct Tail<F> {
     batch: Option<UniqueArc<Batch<F>>>,
 }
 
-pub(super) struct Log<F> {
+pub(crate) struct Log<F> {
     tails: [Option<Tail<F>>; Stream::ALL.len()],
     /// Oldest first. It has room for the open batches too, so that closing one cannot fail.
-    closed: KVec<Arc<Batch<F>>>,
+    closed: Vec<Arc<Batch<F>>>,
     next_serial: u64,
 }
 
@@ -102,7 +97,7 @@ impl<F> Log<F> {
     pub(super) fn new() -> Self {
         Self {
             tails: [None, None, None],
-            closed: KVec::new(),
+            closed: Vec::new(),
             next_serial: 0,
         }
     }
@@ -166,20 +161,20 @@ impl<F> Log<F> {
 
     /// Allocates all that the next `push` needs.
     pub(super) fn reserve(&mut self, stream: Stream) -> Result<(), AllocError> {
-        self.closed.reserve(Stream::ALL.len(), gfp())?;
+        self.closed.reserve(Stream::ALL.len())?;
         let tail = self.tail(stream).as_mut().ok_or(AllocError)?;
         if let Some(batch) = &mut tail.batch {
-            return batch.pieces.reserve(1, gfp());
+            return batch.pieces.reserve(1);
         }
         let batch = Batch {
             segment: tail.segment.clone(),
             stream,
             range: tail.cursor..tail.cursor,
-            pieces: KVVec::with_capacity(16, gfp())?,
+            pieces: Vec::with_capacity(16)?,
             serial: 0,
             memory: 0,
         };
-        tail.batch = Some(UniqueArc::new(batch, gfp())?);
+        tail.batch = Some(new_unique_arc(batch)?);
         Ok(())
     }
 
@@ -198,7 +193,7 @@ impl<F> Log<F> {
         *entries += 1;
         batch.range.end = *cursor;
         batch.memory += piece.buffer.charge.bytes();
-        _ = batch.pieces.push_within_capacity(piece);
+        _ = batch.pieces.push(piece);
         // Tiny files take more memory than disk, and must not fill staging with open batches.
         let complete =
             batch.range.len() >= batch_size as usize || batch.memory >= batch_size as usize * 3 / 2;
@@ -217,7 +212,7 @@ impl<F> Log<F> {
         tail.cursor = tail.cursor.next_multiple_of(BLOCK);
         (batch.range.end, batch.serial) = (tail.cursor, serial);
         self.next_serial += 1;
-        self.closed.push_within_capacity(batch.into()).is_ok()
+        self.closed.push(batch.into()).is_ok()
     }
 
     /// Ends a stream's segment. One that never got any data is returned, as no writer will see it.

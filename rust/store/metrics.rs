@@ -2,13 +2,11 @@
 
 //! Counters and latency histograms, as `Documentation/monitoring.rst` describes them.
 
-#[cfg(larder_kunit)]
-mod cost;
-
-use crate::sys::{percpu::Counters, thread::now};
-use kernel::{
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    now,
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
+    Counters,
 };
 
 macro_rules! named_enum {
@@ -115,15 +113,17 @@ pub(crate) struct Metrics {
     durations: Counters<{ TIMED * (BUCKETS + 1) }>,
     /// Shared by all CPUs, as they soon stop changing.
     extremes: [(Atomic<u64>, Atomic<u64>); TIMED],
+    next_id: Atomic<u64>,
 }
 
 impl Metrics {
-    pub(super) fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             flows: Flows::new()?,
             counts: Counters::new()?,
             durations: Counters::new()?,
             extremes: core::array::from_fn(|_| (Atomic::new(u64::MAX), Atomic::new(0))),
+            next_id: Atomic::new(1),
         })
     }
 
@@ -138,9 +138,8 @@ impl Metrics {
     /// Numbers an operation that began at `started`.
     #[inline]
     pub(crate) fn timer(&self, started: u64) -> Timer {
-        static NEXT_ID: Atomic<u64> = Atomic::new(1);
         Timer {
-            id: NEXT_ID.fetch_add(1, Relaxed),
+            id: self.next_id.fetch_add(1, Relaxed),
             started,
         }
     }

@@ -8,16 +8,11 @@ use super::{
     gauge::footprint,
     volumes::Volume,
 };
-use crate::sys::memory::gfp;
-use core::ops::Range;
-use kernel::{
-    new_mutex,
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
 };
+use core::ops::Range;
 
 /// Stands for a file's volume and key in memory: 128 bits of a hash under a secret key.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,25 +29,23 @@ impl Name {
 
 /// The facts about an object that never change.
 #[derive(Clone)]
-pub(super) struct Label {
+pub(crate) struct Label {
     pub(super) volume: Arc<Volume>,
     pub(super) name: Name,
-    pub(super) id: u64,
+    pub(crate) id: u64,
     /// The keyed hash of the stamp.
     pub(super) stamp: u64,
     pub(super) size: u64,
 }
 
-#[pin_data]
 pub(crate) struct Object {
-    pub(super) label: Label,
+    pub(crate) label: Label,
     /// Its place in the catalog and in the objects file.
-    pub(super) place: u32,
+    pub(crate) place: u32,
     /// Changes under the catalog's lock.
     pub(super) pinned: Atomic<u32>,
     /// `None` once the object has left the catalog.
-    #[pin]
-    pub(super) extents: Mutex<Option<ExtentMap>>,
+    pub(crate) extents: Mutex<Option<ExtentMap>>,
 }
 
 impl Object {
@@ -61,18 +54,19 @@ impl Object {
     const LARGE: u64 = 1 << 20;
 
     pub(super) fn new(label: Label, place: u32, pinned: bool) -> Result<Arc<Self>> {
-        let object = pin_init!(Self {
+        let object = Self {
             label,
             place,
             pinned: Atomic::new(pinned.into()),
-            extents <- new_mutex!(Some(ExtentMap::Empty)),
-        });
-        Arc::pin_init(object, gfp())
+            extents: new_mutex!(Some(ExtentMap::Empty))?,
+        };
+        Ok(new_arc(object)?)
     }
 
     /// The memory of one, with its reference count.
     pub(super) fn memory() -> usize {
         footprint(size_of::<Self>() + size_of::<usize>())
+            + footprint(Mutex::<Option<ExtentMap>>::ALLOCATION)
     }
 
     pub(super) fn is_large(size: u64) -> bool {

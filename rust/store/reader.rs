@@ -14,9 +14,8 @@ use super::{
     segment::Segment,
     Store,
 };
-use crate::sys::{errno::ENODATA, memory::gfp, thread::now};
+use crate::platform::{now, prelude::*};
 use core::ops::Range;
-use kernel::{alloc::AllocError, prelude::*, sync::Arc};
 
 /// A read is stored again in order if it gathered this many runs, this short on average.
 const SCATTERED_RUNS: usize = 3;
@@ -83,7 +82,7 @@ struct Read<D: Disk, C> {
     object: Arc<Object>,
     /// The bytes of the file. The rest of the pages lies beyond its end.
     bytes: Range<u64>,
-    runs: KVec<Run<D>>,
+    runs: Vec<Run<D>>,
     policy_knows: bool,
     step: Step,
     started: u64,
@@ -108,7 +107,7 @@ impl<D: Disk> Store<D> {
                 .size()
                 .min(offset.saturating_add(pages.len() as u64))
                 .max(offset);
-        let (store, runs, step) = (self.clone(), KVec::new(), Step::Started);
+        let (store, runs, step) = (self.clone(), Vec::new(), Step::Started);
         let mut read = Read {
             store,
             object,
@@ -180,15 +179,15 @@ where
         &mut self,
         pages: &mut D::Pages,
         wait: Wait,
-    ) -> Result<KVec<Transfer<D::File>>, ReadError> {
+    ) -> Result<Vec<Transfer<D::File>>, ReadError> {
         let (store, large) = (&self.store, Object::is_large(self.object.size()));
-        let mut transfers = KVec::new();
+        let mut transfers = Vec::new();
         for run in &mut self.runs {
             let transfer = run.prepare(store, large, pages, wait);
             if let Some(transfer) =
                 transfer.map_err(|error| store.note_read_error(&run.segment, error))?
             {
-                transfers.push(transfer, gfp())?;
+                transfers.push(transfer)?;
             }
         }
         Ok(transfers)

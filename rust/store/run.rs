@@ -14,12 +14,11 @@ use super::{
     windows::whole_blocks,
     Store,
 };
-use crate::sys::memory::gfp;
+use crate::platform::prelude::*;
 use core::ops::Range;
-use kernel::{prelude::*, sync::Arc};
 
 /// Bytes that lie together both in the file and in a segment.
-pub(super) struct Run<D: Disk> {
+pub(crate) struct Run<D: Disk> {
     pub(super) segment: Arc<Segment<D::File>>,
     in_file: Range<u64>,
     /// What has not been copied from memory, as bytes of the segment.
@@ -33,12 +32,12 @@ pub(super) struct Run<D: Disk> {
 
 impl<D: Disk> Run<D> {
     /// The runs that make up `bytes` of a file.
-    pub(super) fn plan(
+    pub(crate) fn plan(
         store: &Store<D>,
         object: &Object,
         bytes: &Range<u64>,
-    ) -> Result<KVec<Self>, ReadError> {
-        let (mut runs, size) = (KVec::<Self>::new(), object.size());
+    ) -> Result<Vec<Self>, ReadError> {
+        let (mut runs, size) = (Vec::<Self>::new(), object.size());
         let guard = object.extents.lock();
         let extents = guard.as_ref().ok_or(ReadError::Gone)?;
         let mut blocks = blocks_of(bytes);
@@ -72,7 +71,7 @@ impl<D: Disk> Run<D> {
                         likely,
                         checksums: None,
                     };
-                    runs.push(run, gfp())?;
+                    runs.push(run)?;
                 }
             }
         }
@@ -155,7 +154,7 @@ impl<D: Disk> Run<D> {
         Ok(())
     }
 
-    pub(super) fn prefetch_checksums(&self, store: &Arc<Store<D>>) {
+    pub(crate) fn prefetch_checksums(&self, store: &Arc<Store<D>>) {
         store.prefetch_checksums(&self.segment, &whole_blocks(&self.rest));
     }
 

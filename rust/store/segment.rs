@@ -5,20 +5,15 @@
 use super::{
     disk::Disk,
     fill::Refusal,
-    format::{DataSeed, Geometry},
-    gauge::vector_footprint,
+    format::{DataSeed, Geometry, CHECKSUM},
+    gauge::{footprint, vector_footprint},
     policy::Lane,
     Store,
 };
-use crate::sys::memory::gfp;
-use kernel::{
-    alloc::AllocError,
-    new_mutex,
+use crate::platform::{
+    atomic::{Acquire, Atomic},
+    block_checksum,
     prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic},
-        Arc, Mutex,
-    },
 };
 
 /// The memory of a segment and its open file, inode and dentry, roughly.
@@ -44,8 +39,8 @@ pub(super) struct State<F> {
     /// The file and a read-only handle, from the first write until eviction.
     pub(super) file: Option<(SegmentFile, Arc<F>)>,
     /// The checksum table, while it is still growing.
-    pub(super) checksums: KVVec<u8>,
-    members: KVVec<Member>,
+    pub(super) checksums: Bytes,
+    members: Vec<Member>,
 }
 
 impl<F> State<F> {
@@ -55,28 +50,31 @@ impl<F> State<F> {
     }
 
     fn memory(&self) -> usize {
-        vector_footprint(&self.checksums) + vector_footprint(&self.members)
+        footprint(self.checksums.capacity()) + vector_footprint(&self.members)
     }
 }
 
-#[pin_data]
-pub(super) struct Segment<F> {
+pub(crate) struct Segment<F> {
     /// Its place in the table, which extents know it by. Eviction frees it for reuse.
     pub(super) number: u32,
     pub(super) sequence: u64,
     pub(super) geometry: Geometry,
-    pub(super) seed: DataSeed,
+    seed: DataSeed,
     /// Data before this is in the file, and the rest in the log.
     pub(super) written: Atomic<u32>,
     /// Where the data ends once no more is added, and 0 until then.
     pub(super) end: Atomic<u32>,
-    #[pin]
     pub(super) state: Mutex<State<F>>,
 }
 
 impl<F> Segment<F> {
     pub(super) fn written(&self) -> u32 {
         self.written.load(Acquire)
+    }
+
+    /// The checksum of the block at `position`.
+    pub(super) fn checksum(&self, position: u32, block: &[u8]) -> [u8; CHECKSUM] {
+        block_checksum(block, self.seed.at(position)).to_le_bytes()
     }
 
     /// Returns `None` once the segment has been evicted.
@@ -94,16 +92,16 @@ impl<F> Segment<F> {
 }
 
 pub(super) struct SegmentTable<F> {
-    segments: KVVec<Option<Arc<Segment<F>>>>,
+    segments: Vec<Option<Arc<Segment<F>>>>,
     /// Has room for every number, so that freeing one cannot fail.
-    free: KVVec<u32>,
+    free: Vec<u32>,
 }
 
 impl<F> SegmentTable<F> {
     pub(super) fn new() -> Self {
         Self {
-            segments: KVVec::new(),
-            free: KVVec::new(),
+            segments: Vec::new(),
+            free: Vec::new(),
         }
     }
 
@@ -116,14 +114,14 @@ impl<F> SegmentTable<F> {
             return Ok(number);
         }
         let number = self.segments.len();
-        self.free.reserve(number + 1, gfp())?;
-        self.segments.push(None, gfp())?;
+        self.free.reserve(number + 1)?;
+        self.segments.push(None)?;
         Ok(number as u32)
     }
 
     fn set(&mut self, number: u32, segment: Option<Arc<Segment<F>>>) {
         if segment.is_none() {
-            _ = self.free.push_within_capacity(number);
+            _ = self.free.push(number);
         }
         if let Some(place) = self.segments.get_mut(number as usize) {
             *place = segment;
@@ -145,19 +143,21 @@ impl<D: Disk> Store<D> {
         let number = self.segments.lock().take_number()?;
         let state = State {
             file: None,
-            checksums: KVVec::new(),
-            members: KVVec::new(),
+            checksums: Bytes::new(),
+            members: Vec::new(),
         };
-        let segment = pin_init!(Segment {
-            seed: self.secret.data_seed(sequence),
-            written: Atomic::new(geometry.data_start()),
-            number,
-            sequence,
-            geometry,
-            end: Atomic::new(0),
-            state <- new_mutex!(state),
+        let segment = new_mutex!(state).and_then(|state| {
+            new_arc(Segment {
+                seed: self.secret.data_seed(sequence),
+                written: Atomic::new(geometry.data_start()),
+                number,
+                sequence,
+                geometry,
+                end: Atomic::new(0),
+                state,
+            })
         });
-        let segment = Arc::pin_init(segment, gfp()).ok().filter(|_| {
+        let segment = segment.ok().filter(|_| {
             self.resizing_policy(|policy| policy.add_segment(number, lane))
                 .is_ok()
         });
@@ -192,14 +192,14 @@ impl<D: Disk> Store<D> {
             {
                 return Ok(());
             }
-            state.members.push(member, gfp())
+            state.members.push(member)
         })
     }
 
     /// Frees a segment that no extent points to any more, and returns its file.
     pub(super) fn remove_segment(&self, segment: &Segment<D::File>) -> Option<SegmentFile> {
         let file = self.with_segment(segment, |state| {
-            (state.checksums, state.members) = (KVVec::new(), KVVec::new());
+            (state.checksums, state.members) = (Bytes::new(), Vec::new());
             state.file.take()
         });
         self.windows.lock().forget(segment.sequence);

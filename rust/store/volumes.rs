@@ -9,23 +9,16 @@ use super::{
     metrics::Flows,
     Store,
 };
-use crate::sys::{
-    errno::ENAMETOOLONG,
-    memory::{gfp, zeros},
-    thread::breathe,
-};
-use kernel::{
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    cond_resched,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
 };
 
 pub(crate) struct Volume {
     pub(crate) id: u64,
-    pub(crate) key: KVec<u8>,
-    coherency: KVec<u8>,
+    pub(crate) key: Vec<u8>,
+    coherency: Vec<u8>,
     mounts: Gauge,
     /// The device number of its mount, or 0 while that is unknown.
     device: Atomic<u32>,
@@ -38,8 +31,8 @@ pub(crate) struct Volume {
 impl Volume {
     pub(super) fn new(record: &VolumeRecord<'_>) -> Result<Arc<Self>> {
         let copy = |bytes| {
-            let mut copy = KVec::new();
-            copy.extend_from_slice(bytes, gfp()).map(|()| copy)
+            let mut copy = Vec::new();
+            copy.extend_from_slice(bytes).map(|()| copy)
         };
         let volume = Self {
             id: record.id,
@@ -51,7 +44,7 @@ impl Volume {
             cached: Gauge::new(),
             flows: Flows::new()?,
         };
-        Ok(Arc::new(volume, gfp())?)
+        Ok(new_arc(volume)?)
     }
 
     fn record(&self) -> VolumeRecord<'_> {
@@ -104,14 +97,14 @@ impl Drop for Mount {
 
 /// The volumes by slot. They are few, so a change rewrites their file whole.
 pub(super) struct Volumes {
-    slots: KVVec<Option<Arc<Volume>>>,
+    slots: Vec<Option<Arc<Volume>>>,
     pub(super) changed: bool,
 }
 
 impl Volumes {
     pub(super) fn new() -> Self {
         Self {
-            slots: KVVec::new(),
+            slots: Vec::new(),
             changed: false,
         }
     }
@@ -129,13 +122,13 @@ impl Volumes {
         if self.slots.len() >= VolumeRecord::MAX_SLOTS as usize {
             return Err(ENOSPC);
         }
-        Ok(self.slots.push(volume, gfp())?)
+        Ok(self.slots.push(volume)?)
     }
 
     /// Adds a volume, and returns the one with the same key that it displaces.
     fn insert(&mut self, volume: Arc<Volume>) -> Result<Option<Arc<Volume>>> {
         let has_key =
-            |slot: &Option<Arc<Volume>>| slot.as_ref().is_some_and(|old| old.key == volume.key);
+            |slot: &Option<Arc<Volume>>| slot.as_ref().is_some_and(|old| *old.key == *volume.key);
         let place = self.slots.iter().position(has_key);
         let place = place.or_else(|| self.slots.iter().position(Option::is_none));
         self.changed = true;
@@ -156,8 +149,8 @@ impl Volumes {
     }
 
     /// The contents of the volumes file.
-    pub(super) fn encode(&self, secret: Secret) -> Result<KVVec<u8>> {
-        let mut bytes = zeros(self.slots.len() * VolumeRecord::SIZE)?;
+    pub(super) fn encode(&self, secret: Secret) -> Result<Bytes> {
+        let mut bytes = Bytes::zeros(self.slots.len() * VolumeRecord::SIZE)?;
         let places = bytes.chunks_exact_mut(VolumeRecord::SIZE);
         for ((slot, volume), out) in (0..).zip(&self.slots).zip(places) {
             if let Some(volume) = volume {
@@ -175,7 +168,8 @@ impl<D: Disk> Store<D> {
             return Err(ENAMETOOLONG);
         }
         let mut volumes = self.volumes.lock();
-        let current = |volume: &&Arc<Volume>| volume.key == key && volume.coherency == coherency;
+        let current =
+            |volume: &&Arc<Volume>| *volume.key == *key && *volume.coherency == *coherency;
         if let Some(volume) = volumes.iter().find(current) {
             return Ok(Mount::new(volume));
         }
@@ -208,7 +202,7 @@ impl<D: Disk> Store<D> {
             {
                 self.discard(&object);
             }
-            breathe();
+            cond_resched();
         }
     }
 

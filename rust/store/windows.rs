@@ -13,9 +13,8 @@ use super::{
     segment::Segment,
     Store,
 };
-use crate::sys::{errno::ENODATA, memory::gfp};
+use crate::platform::prelude::*;
 use core::ops::Range;
-use kernel::{prelude::*, sync::Arc};
 
 const MAX_WINDOWS: usize = 64;
 /// The first size that reads ahead, and the most that is read when memory is short.
@@ -50,14 +49,14 @@ struct Found {
 
 pub(super) struct Windows {
     /// The least recently used comes first.
-    loaded: KVec<Window>,
+    loaded: Vec<Window>,
     loading: Loads,
 }
 
 impl Windows {
     pub(super) fn new() -> Self {
         Self {
-            loaded: KVec::new(),
+            loaded: Vec::new(),
             loading: Loads::new(),
         }
     }
@@ -106,14 +105,14 @@ impl Windows {
         if self.loaded.len() == MAX_WINDOWS {
             self.release(1);
         }
-        _ = self.loaded.push(window, gfp());
+        _ = self.loaded.push(window);
     }
 
     /// Drops windows of about `bytes`, and returns how many bytes they had.
     pub(super) fn release(&mut self, bytes: usize) -> usize {
         let mut released = 0;
         while released < bytes {
-            let Ok(window) = self.loaded.remove(0) else {
+            let Some(window) = self.loaded.remove(0) else {
                 break;
             };
             released += window.buffer.charge.bytes();
@@ -201,7 +200,7 @@ impl<D: Disk> Store<D> {
         wait.permit()?;
         if let Some(id) = windows.loading.find(sequence, wanted.start) {
             while windows.loading.is_open(id) {
-                self.window_loaded.wait(&mut windows);
+                windows = self.window_loaded.wait(windows);
             }
             if let Some(found) = windows.serve(sequence, wanted) {
                 return Ok(found);
@@ -265,7 +264,7 @@ fn read_window<F: DiskFile>(
     if bytes.len() != range.len() {
         return Err(ReadError::Io(ENODATA));
     }
-    Ok(Arc::new(Buffer { bytes, charge }, gfp())?)
+    Ok(new_arc(Buffer { bytes, charge })?)
 }
 
 /// Loads a window and its checksums before they are needed.

@@ -12,13 +12,11 @@ use super::{
     catalog::Changes, disk::Disk, format::VolumeRecord, health::Condition, log::Stream,
     metrics::Count, Store,
 };
-use crate::sys::thread::{breathe, now, SECOND};
-use kernel::{
+use crate::platform::{
+    atomic::{Acquire, Relaxed, Release},
+    cond_resched, now,
     prelude::*,
-    sync::{
-        atomic::{Acquire, Relaxed, Release},
-        Arc,
-    },
+    SECOND,
 };
 use output::OpenSegment;
 use space::Files;
@@ -34,7 +32,7 @@ pub(crate) struct Writer<D: Disk> {
     store: Arc<Store<D>>,
     files: Files,
     /// Segments that are being written, or await a commit.
-    open: KVVec<OpenSegment<D>>,
+    open: Vec<OpenSegment<D>>,
     /// Changes to the objects file that a failed commit has left over.
     changes: Option<Changes>,
     next_poll: u64,
@@ -48,7 +46,7 @@ impl<D: Disk> Writer<D> {
         Self {
             store,
             files: Files::new(),
-            open: KVVec::new(),
+            open: Vec::new(),
             changes: None,
             next_poll: 0,
             next_retry: 0,
@@ -68,14 +66,14 @@ impl<D: Disk> Writer<D> {
             let wake = self.step(last);
             match wake.map(|wake| wake.saturating_sub(now())) {
                 _ if last => return,
-                Some(0) => breathe(),
+                Some(0) => cond_resched(),
                 timeout => _ = store.work.wait(seen, timeout),
             }
         }
     }
 
     /// Does some of what is due, or with `sync` all that there is. Returns when to come back.
-    pub(super) fn step(&mut self, sync: bool) -> Option<u64> {
+    pub(crate) fn step(&mut self, sync: bool) -> Option<u64> {
         let store = self.store.clone();
         let requested = store.syncs_requested.load(Acquire);
         let sync = sync || requested != store.syncs_done.load(Relaxed);

@@ -20,5 +20,3 @@ macro_rules! declare {
 }
 
 declare!(ELOOP, ENAMETOOLONG, ENODATA, EOPNOTSUPP, EPROTO);
-#[cfg(larder_kunit)]
-declare!(EDQUOT, EILSEQ);

@@ -78,7 +78,7 @@ struct Header {
 struct Inner<J: Job> {
     header: Header,
     leftover: Leftover,
-    transfers: KVec<Transfer<File>>,
+    transfers: KVVec<Transfer<File>>,
     job: J,
     pages: J::Pages,
 }
@@ -105,7 +105,7 @@ impl<J: Job> Task<J> {
             Inner {
                 header,
                 leftover: Leftover::new(Self::free_without_pages),
-                transfers: KVec::new(),
+                transfers: KVVec::new(),
                 job,
                 pages,
             },
@@ -269,7 +269,7 @@ impl Queue {
     pub(crate) fn transfer<J: Job<Pages = Folios>>(
         &self,
         mut task: Task<J>,
-        transfers: KVec<Transfer<File>>,
+        transfers: KVVec<Transfer<File>>,
         nowait: bool,
     ) {
         task.0.transfers = transfers;

@@ -4,6 +4,7 @@
 //! its object's record, and data only with its checksum.
 
 use super::Writer;
+use crate::platform::{atomic::Full, now, prelude::*, sort, trace};
 use crate::store::{
     catalog::{Catalog, Changes},
     disk::{Disk, DiskFile, Mode},
@@ -11,8 +12,6 @@ use crate::store::{
     log::Stream,
     metrics::Timed,
 };
-use crate::sys::{memory::gfp, sort, thread::now, trace};
-use kernel::{prelude::*, sync::atomic::Full};
 
 /// The most slots in one write.
 const RUN: usize = 256;
@@ -20,14 +19,14 @@ const RUN: usize = 256;
 /// Writes slots, gathering the consecutive ones.
 fn write_slots<'a>(file: &impl DiskFile, slots: impl Iterator<Item = (u32, &'a [u8])>) -> Result {
     let mut slots = slots.peekable();
-    let mut run = KVec::with_capacity(RUN, gfp())?;
+    let mut run = Vec::with_capacity(RUN)?;
     while let Some((first, record)) = slots.next() {
         run.clear();
-        run.push(record, gfp())?;
+        run.push(record)?;
         while let Some((_, record)) = slots
             .next_if(|&(slot, _)| run.len() < RUN && slot.wrapping_sub(first) as usize == run.len())
         {
-            run.push(record, gfp())?;
+            run.push(record)?;
         }
         file.write(u64::from(first) * ObjectRecord::SIZE as u64, &run)?;
     }

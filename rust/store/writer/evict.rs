@@ -4,6 +4,7 @@
 //! whose segment is overwritten under it fails its checksum, and goes to the server.
 
 use super::Writer;
+use crate::platform::{cond_resched, now, prelude::*, trace};
 use crate::store::{
     disk::Disk,
     extents::{chunk_blocks, Extent},
@@ -15,13 +16,7 @@ use crate::store::{
     reader::{ReadError, Wait},
     segment::{Member, Segment},
 };
-use crate::sys::{
-    memory::gfp,
-    thread::{breathe, now},
-    trace,
-};
 use core::ops::Range;
-use kernel::{prelude::*, sync::Arc};
 
 /// What eviction is for, which decides what it may take and what it carries forward.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +42,7 @@ enum Carry {
 }
 
 /// The old places of what is being carried.
-type Moved = KVVec<(Arc<Object>, Extent)>;
+type Moved = Vec<(Arc<Object>, Extent)>;
 
 /// The extents that some blocks of an object have in a segment.
 fn extents_in(
@@ -159,7 +154,7 @@ impl<D: Disk> Writer<D> {
         if result.is_ok() {
             for member in victim.members() {
                 evicted += self.store.forget_member(member, victim.number, 0);
-                breathe();
+                cond_resched();
             }
             self.release_segment(victim);
             self.store.metrics.add(Count::EvictedBytes, evicted);
@@ -253,7 +248,7 @@ impl<D: Disk> Writer<D> {
                 _ => Refusal::Disk,
             }
         })?;
-        moved.push((object.clone(), extent), gfp())?;
+        moved.push((object.clone(), extent))?;
         self.store.append(Stream::Carry, object, &staged)
     }
 
@@ -267,10 +262,10 @@ impl<D: Disk> Writer<D> {
         // The budget keeps room for this beside staging, which only this thread can empty.
         let charge =
             |len| Charge::within(&store.staging_memory, len, u64::MAX).ok_or(ReadError::Memory);
-        let copy = |_, out: &mut KVVec<u8>| {
+        let copy = |_, out: &mut Bytes| {
             let bytes = extent.position..extent.position + len;
             store.read_through_windows(segment, bytes, 0, Wait::Allowed, drop, |bytes| {
-                Ok(out.extend_from_slice(bytes, gfp())?)
+                Ok(out.extend_from_slice(bytes)?)
             })
         };
         Staged::new(

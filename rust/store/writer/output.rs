@@ -3,6 +3,10 @@
 //! Writing a segment: its data, then its checksums and summary.
 
 use super::Writer;
+use crate::platform::{
+    atomic::{Acquire, Release},
+    prelude::*,
+};
 use crate::store::{
     disk::{Disk, DiskFile, Mode},
     format::{FileName, Geometry, SummaryEntry, SummaryPage, BLOCK, CHECKSUM},
@@ -10,14 +14,6 @@ use crate::store::{
     segment::{Segment, SegmentFile},
     windows::whole_blocks,
     Store,
-};
-use crate::sys::memory::{gfp, zeros};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Release},
-        Arc,
-    },
 };
 
 /// A segment with data that is not yet both described and durable, or with room for more.
@@ -28,7 +24,7 @@ pub(super) struct OpenSegment<D: Disk> {
     /// Held only from a write until its commit, so that an idle cache allows `remount,ro`.
     handle: Option<D::File>,
     /// Those that no summary page has yet.
-    entries: KVVec<SummaryEntry>,
+    entries: Vec<SummaryEntry>,
     /// Whether any of those overrides an entry that may be on the disk.
     replaces: bool,
     summary_pages: u32,
@@ -51,12 +47,12 @@ impl<D: Disk> OpenSegment<D> {
     fn write(&mut self, store: &Store<D>, batch: &Batch<D::File>) -> Result {
         let packed = pack(batch)?;
         let parts = parts(batch, &packed)?;
-        let mut sums = KVec::with_capacity(batch.range.len() / BLOCK as usize * CHECKSUM, gfp())?;
+        let mut sums = Vec::with_capacity(batch.range.len() / BLOCK as usize * CHECKSUM)?;
         let blocks = parts.iter().flat_map(|part| part.chunks(BLOCK as usize));
         for (block, position) in blocks.zip(batch.range.clone().step_by(BLOCK as usize)) {
-            sums.extend_from_slice(&self.segment.seed.checksum(position, block), gfp())?;
+            sums.extend_from_slice(&self.segment.checksum(position, block))?;
         }
-        self.entries.reserve(batch.pieces.len(), gfp())?;
+        self.entries.reserve(batch.pieces.len())?;
         self.handle(&store.disk)?
             .write(batch.range.start.into(), &parts)?;
 
@@ -69,7 +65,7 @@ impl<D: Disk> OpenSegment<D> {
             .copy_from_slice(&sums);
         drop(state);
         for piece in &batch.pieces {
-            self.entries.push(piece.entry, gfp())?;
+            self.entries.push(piece.entry)?;
             self.replaces |= piece.replaces;
         }
         self.segment.written.store(batch.range.end, Release);
@@ -85,7 +81,7 @@ impl<D: Disk> OpenSegment<D> {
         let table = whole_blocks(
             &(Geometry::checksum_position(self.summarised)..Geometry::checksum_position(written)),
         );
-        let mut sums = zeros(table.len())?;
+        let mut sums = Bytes::zeros(table.len())?;
         sums.copy_from_slice(
             segment
                 .state
@@ -96,7 +92,7 @@ impl<D: Disk> OpenSegment<D> {
         );
 
         let count = self.entries.len().div_ceil(SummaryPage::CAPACITY);
-        let mut pages = zeros(count * BLOCK as usize)?;
+        let mut pages = Bytes::zeros(count * BLOCK as usize)?;
         let contents = (self.summary_pages..).zip(self.entries.chunks(SummaryPage::CAPACITY));
         for (out, (page, entries)) in pages.rchunks_mut(BLOCK as usize).zip(contents) {
             SummaryPage::encode(
@@ -144,21 +140,21 @@ impl<D: Disk> OpenSegment<D> {
 
     fn finish(&mut self, store: &Store<D>) {
         if !core::mem::replace(&mut self.finished, true) {
-            store.with_segment(&self.segment, |state| state.checksums = KVVec::new());
+            store.with_segment(&self.segment, |state| state.checksums = Bytes::new());
             store.policy.lock().sealed(self.segment.number);
         }
     }
 }
 
 /// Copies the pieces that are not aligned into whole blocks, leaving the others out.
-fn pack<F>(batch: &Batch<F>) -> Result<KVVec<u8>> {
+fn pack<F>(batch: &Batch<F>) -> Result<Bytes> {
     let aligned: usize = batch
         .pieces
         .iter()
         .filter(|piece| piece.aligned)
         .map(|piece| piece.part.len())
         .sum();
-    let mut packed = zeros(batch.range.len() - aligned)?;
+    let mut packed = Bytes::zeros(batch.range.len() - aligned)?;
     let mut left_out = 0;
     for piece in &batch.pieces {
         if piece.aligned {
@@ -176,18 +172,18 @@ fn pack<F>(batch: &Batch<F>) -> Result<KVVec<u8>> {
 }
 
 /// The batch in order: the aligned pieces from where they are, with the packed blocks between.
-fn parts<'a, F>(batch: &'a Batch<F>, mut packed: &'a [u8]) -> Result<KVec<&'a [u8]>> {
-    let mut parts = KVec::new();
+fn parts<'a, F>(batch: &'a Batch<F>, mut packed: &'a [u8]) -> Result<Vec<&'a [u8]>> {
+    let mut parts = Vec::new();
     let mut position = batch.range.start;
     for piece in batch.pieces.iter().filter(|piece| piece.aligned) {
         let between;
         (between, packed) = packed
             .split_at_checked((piece.entry.position - position) as usize)
             .ok_or(EINVAL)?;
-        parts.extend_from_slice(&[between, piece.bytes()], gfp())?;
+        parts.extend_from_slice(&[between, piece.bytes()])?;
         position = piece.entry.position + piece.part.len() as u32;
     }
-    parts.push(packed, gfp())?;
+    parts.push(packed)?;
     parts.retain(|part| !part.is_empty());
     Ok(parts)
 }
@@ -225,8 +221,8 @@ impl<D: Disk> Writer<D> {
             FileName::Segment(file.number),
             file.geometry,
         );
-        self.open.reserve(1, gfp())?;
-        let checksums = zeros(geometry.data_start() as usize)?;
+        self.open.reserve(1)?;
+        let checksums = Bytes::zeros(geometry.data_start() as usize)?;
         let handle = disk.open(name, Mode::Write)?;
         if handle.size() == u64::from(geometry.size()) {
             // After a crash, the old summary would describe data that has been overwritten.
@@ -236,20 +232,20 @@ impl<D: Disk> Writer<D> {
         } else {
             handle.allocate(geometry.size().into())?;
         }
-        let reader = Arc::new(disk.open(name, Mode::Read)?, gfp())?;
+        let reader = new_arc(disk.open(name, Mode::Read)?)?;
         let open = OpenSegment {
             segment: batch.segment.clone(),
             stream: batch.stream,
             name,
             handle: Some(handle),
-            entries: KVVec::new(),
+            entries: Vec::new(),
             replaces: false,
             summary_pages: 0,
             summarised: geometry.data_start(),
             committed: geometry.data_start(),
             finished: false,
         };
-        self.open.push(open, gfp())?;
+        self.open.push(open)?;
         self.store.with_segment(&batch.segment, |state| {
             (state.file, state.checksums) = (Some((file, reader)), checksums)
         });
@@ -273,7 +269,7 @@ impl<D: Disk> Writer<D> {
         self.store.log.lock().abandon(segment);
         let open = self
             .open_index(segment)
-            .and_then(|index| self.open.remove(index).ok());
+            .and_then(|index| self.open.remove(index));
         let kept = open.filter(|open| open.committed > segment.geometry.data_start());
         for member in segment.members() {
             self.store.forget_member(

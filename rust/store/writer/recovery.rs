@@ -4,6 +4,12 @@
 //! Whatever is damaged or unreadable is simply absent, so a crash needs nothing special.
 
 use super::Writer;
+use crate::platform::{
+    atomic::{Relaxed, Release},
+    cond_resched,
+    prelude::*,
+    random, sort,
+};
 use crate::store::{
     disk::{Disk, DiskFile, Mode},
     extents::Extent,
@@ -17,14 +23,6 @@ use crate::store::{
     segment::{Member, Segment, SegmentFile},
     volumes::Volume,
     Store,
-};
-use crate::sys::{errno::EPROTO, hash::random, memory::gfp, sort, thread::breathe};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Relaxed, Release},
-        Arc,
-    },
 };
 
 /// How much of a table, and at most how many summary pages, one read takes.
@@ -98,7 +96,7 @@ impl<D: Disk> Writer<D> {
         let slots = writer.store.catalog.lock().len();
         for object in (0..slots).filter_map(|slot| writer.store.object_in(slot)) {
             writer.store.remove_if_unused(&object);
-            breathe();
+            cond_resched();
         }
         writer.step(true);
         Ok(writer)
@@ -130,7 +128,7 @@ impl<D: Disk> Writer<D> {
             (first..)
                 .zip(bytes.chunks_exact(slot_size))
                 .try_for_each(|(slot, bytes)| visit(slot, bytes))?;
-            breathe();
+            cond_resched();
         }
         Ok(file.size())
     }
@@ -144,7 +142,7 @@ impl<D: Disk> Writer<D> {
             let is_new = |record: &VolumeRecord<'_>| {
                 volumes
                     .iter()
-                    .all(|other| other.id != record.id && other.key != record.key)
+                    .all(|other| other.id != record.id && *other.key != *record.key)
             };
             let volume = record
                 .filter(is_new)
@@ -219,16 +217,16 @@ impl<D: Disk> Writer<D> {
     }
 
     /// Returns the segments in the order of their sequence numbers. The other files become spares.
-    fn find_segments(&mut self) -> Result<KVVec<Found<D::File>>> {
-        let mut numbers = KVVec::new();
+    fn find_segments(&mut self) -> Result<Vec<Found<D::File>>> {
+        let mut numbers = Vec::new();
         for name in self.store.disk.list()? {
             if let FileName::Segment(number) = name {
-                numbers.push(number, gfp())?;
+                numbers.push(number)?;
             }
         }
         sort::by_key(&mut numbers, |&number| number.into());
 
-        let mut segments = KVVec::new();
+        let mut segments = Vec::new();
         for number in numbers {
             let name = FileName::Segment(number);
             let handle = unless_damaged(self.store.disk.open(name, Mode::Read))?;
@@ -243,14 +241,11 @@ impl<D: Disk> Writer<D> {
             match SummaryPage::parse(&page, self.store.secret, geometry, 0) {
                 Some(SummaryPage { sequence, .. }) => {
                     self.note_id(sequence);
-                    segments.push(
-                        Found {
-                            sequence,
-                            file,
-                            handle: Arc::new(handle, gfp())?,
-                        },
-                        gfp(),
-                    )?;
+                    segments.push(Found {
+                        sequence,
+                        file,
+                        handle: new_arc(handle)?,
+                    })?;
                 }
                 None => self.files.put_back(file),
             }
@@ -286,7 +281,7 @@ impl<D: Disk> Writer<D> {
                     .try_for_each(|entry| self.restore(&segment, &entry))?;
                 next += 1;
             }
-            breathe();
+            cond_resched();
             if next - first < count {
                 break;
             }
@@ -327,17 +322,12 @@ impl<D: Disk> Writer<D> {
 }
 
 /// Reads up to `count` summary pages from page `first` on. They come in reverse order.
-fn read_summary(
-    file: &impl DiskFile,
-    geometry: Geometry,
-    first: u32,
-    count: u32,
-) -> Result<KVVec<u8>> {
+fn read_summary(file: &impl DiskFile, geometry: Geometry, first: u32, count: u32) -> Result<Bytes> {
     let reach = (1..=count)
         .rev()
         .find_map(|count| Some((count, geometry.summary_position(first + count - 1)?)));
     let Some((count, position)) = reach else {
-        return Ok(KVVec::new());
+        return Ok(Bytes::new());
     };
     let len = (count * BLOCK) as usize;
     let bytes = unless_damaged(file.read(position.into(), len))?;

@@ -3,6 +3,7 @@
 //! Keeping within the limits on disk space and memory.
 
 use super::{evict::Goal, Writer};
+use crate::platform::{atomic::Relaxed, cond_resched, prelude::*};
 use crate::store::{
     catalog::Catalog,
     disk::{Disk, DiskFile, Mode, Space},
@@ -14,8 +15,6 @@ use crate::store::{
     policy,
     segment::SegmentFile,
 };
-use crate::sys::{memory::gfp, thread::breathe};
-use kernel::{prelude::*, sync::atomic::Relaxed};
 
 /// For the superblock, and for the rounding of the small files to the filesystem's clusters.
 const SMALL_FILES_ALLOWANCE: u64 = 512 << 10;
@@ -28,8 +27,8 @@ fn with_overhead(size: u64) -> u64 {
 /// The cache's files and the space that they take.
 pub(super) struct Files {
     /// Segment files that hold nothing.
-    spares: KVVec<SegmentFile>,
-    free_numbers: KVVec<u32>,
+    spares: Vec<SegmentFile>,
+    free_numbers: Vec<u32>,
     next_number: u32,
     segment_bytes: u64,
     pub(super) objects_size: u64,
@@ -46,8 +45,8 @@ pub(super) struct Files {
 impl Files {
     pub(super) fn new() -> Self {
         Self {
-            spares: KVVec::new(),
-            free_numbers: KVVec::new(),
+            spares: Vec::new(),
+            free_numbers: Vec::new(),
             next_number: 0,
             segment_bytes: 0,
             objects_size: 0,
@@ -101,7 +100,7 @@ impl Files {
         allocated: u64,
     ) -> Result<SegmentFile> {
         for gap in self.next_number..number {
-            self.free_numbers.push(gap, gfp())?;
+            self.free_numbers.push(gap)?;
         }
         self.next_number = number + 1;
         let mut file = self.charge(number, geometry);
@@ -129,7 +128,7 @@ impl Files {
 
     /// Short of memory to list it, the file stays charged and unused until the next start.
     pub(super) fn put_back(&mut self, file: SegmentFile) {
-        _ = self.spares.push(file, gfp());
+        _ = self.spares.push(file);
     }
 }
 
@@ -186,7 +185,7 @@ impl<D: Disk> Writer<D> {
         };
         store.policy.lock().configure(limits);
         while store.resizing_policy(policy::Policy::fit) {
-            breathe();
+            cond_resched();
         }
     }
 
@@ -258,7 +257,7 @@ impl<D: Disk> Writer<D> {
             .iter()
             .rposition(|file| file.geometry == geometry)
         {
-            return Ok(self.files.spares.remove(index).ok());
+            return Ok(self.files.spares.remove(index));
         }
         self.delete_spares(0)?;
         Ok(self.files.add(geometry))
@@ -272,11 +271,11 @@ impl<D: Disk> Writer<D> {
             .filter(|_| self.files.spares.len() > keep)
         {
             self.store.health.writer_is_working();
-            self.files.free_numbers.reserve(1, gfp())?;
+            self.files.free_numbers.reserve(1)?;
             self.delete(FileName::Segment(file.number))?;
             self.files.spares.pop();
             self.files.segment_bytes -= file.charge;
-            self.files.free_numbers.push(file.number, gfp())?;
+            self.files.free_numbers.push(file.number)?;
         }
         Ok(())
     }
@@ -348,7 +347,7 @@ impl<D: Disk> Writer<D> {
                 Count::EvictedBytes,
                 store.remove(&object, |_| true).unwrap_or(0),
             );
-            breathe();
+            cond_resched();
         }
         store.with_catalog(Catalog::truncate);
         store.mark_dirty(ObjectRecord::SIZE as u64);

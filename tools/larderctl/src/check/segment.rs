@@ -5,7 +5,7 @@
 use super::format::{
     FileName, Geometry, Secret, SummaryEntry, SummaryPage, BLOCK, CHECKSUM, CHUNK_BLOCKS,
 };
-use super::{is_zero, Findings, Objects, Places};
+use super::{is_zero, xxh64, Findings, Objects, Places};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
@@ -144,7 +144,7 @@ impl Segment {
                 for (block, position) in data.chunks(BLOCK as usize).zip(positions) {
                     let stored =
                         &table[Geometry::checksum_position(position) as usize..][..CHECKSUM];
-                    if stored != seed.checksum(position, block) {
+                    if stored != xxh64(block, seed.at(position)).to_le_bytes() {
                         bad.add(position.into());
                     }
                 }

@@ -71,7 +71,7 @@ impl Cache {
         for position in (1..16).map(|block| block * BLOCK) {
             let block = &mut bytes[position as usize..][..BLOCK as usize];
             block.fill(0xab);
-            let checksum = SECRET.data_seed(sequence).checksum(position, block);
+            let checksum = xxh64(block, SECRET.data_seed(sequence).at(position)).to_le_bytes();
             bytes[Geometry::checksum_position(position) as usize..][..CHECKSUM]
                 .copy_from_slice(&checksum);
         }

@@ -3,7 +3,7 @@
 //! Times the instrumentation alone, for the benchmark, with whatever events are enabled. Each loop
 //! repeats the clock readings, counters and events that the backend has on one of its paths.
 
-use super::{Flow, Flows, Metrics, Timed};
+use crate::store::metrics::{Flow, Flows, Metrics, Timed};
 use crate::sys::{
     fscache,
     thread::now,

@@ -1,30 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Power cuts, damage and write errors, against a model of what must survive.
+//! A model of what must survive power cuts, damage and write errors.
 
 use super::{
     disk::{Action, Medium},
     rig::{settings, File, Rig},
     Random,
 };
+use crate::platform::{prelude::*, xxh64};
 use crate::store::{
-    format::{FileName, Geometry, BLOCK},
+    format::BLOCK,
     limits::{Settings, MIB, MIN_MEMORY},
     metrics::Count,
-    xxh64, Lane, ReadError, Source,
-};
-use crate::sys::{
-    errno::{EDQUOT, EILSEQ},
-    memory::gfp,
+    Lane, ReadError, Source,
 };
 use core::ops::Range;
-use kernel::{prelude::*, sync::Arc};
 
 const BLOCK_LEN: u64 = BLOCK as u64;
-const FILES: usize = 24;
+pub(crate) const FILES: usize = 24;
 /// The blocks of a file that are used: all of a small one, and a large one's from here on, which
 /// cross the end of a chunk.
-const BLOCKS: u64 = 24;
+pub(crate) const BLOCKS: u64 = 24;
 const LARGE_FIRST_BLOCK: u64 = 244;
 
 /// Few enough segments that they are reused all the time.
@@ -39,13 +35,12 @@ struct Content<'a> {
 }
 
 impl Source for Content<'_> {
-    fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
+    fn copy_to(&self, offset: usize, len: usize, out: &mut Bytes) -> Result {
         for start in (offset..offset + len).step_by(BLOCK as usize) {
             let place = xxh64(&start.to_le_bytes(), self.content as u64) as usize
                 % (self.noise.len() - BLOCK as usize);
             out.extend_from_slice(
                 &self.noise[place..place + (offset + len - start).min(BLOCK as usize)],
-                gfp(),
             )?;
         }
         Ok(())
@@ -54,11 +49,11 @@ impl Source for Content<'_> {
 
 /// What the server has of one file, and what the cache owes.
 #[derive(Clone, Copy)]
-struct Expected {
+pub(crate) struct Expected {
     file: File,
     content: usize,
     /// A bit for each block that was committed, and has not been evicted or dropped since.
-    owed: u32,
+    pub(crate) owed: u32,
     /// Those stored since the last commit. Evicting an older copy of one does not show.
     fresh: u32,
     /// Dropped with its stamp unchanged since the last commit, which a cut may undo.
@@ -76,7 +71,7 @@ impl Expected {
         offset(blocks.start)..offset(blocks.end)
     }
 
-    fn resident(&self, rig: &Rig) -> u32 {
+    pub(crate) fn resident(&self, rig: &Rig) -> u32 {
         let (Some(object), all) = (rig.find(&self.file), self.bytes(0..BLOCKS)) else {
             return 0;
         };
@@ -90,28 +85,28 @@ impl Expected {
     }
 }
 
-struct Model {
-    random: Random,
-    noise: KVVec<u8>,
-    files: KVec<Expected>,
+pub(crate) struct Model {
+    pub(crate) random: Random,
+    noise: Bytes,
+    pub(crate) files: Vec<Expected>,
     versions: usize,
-    rig: Rig,
-    verified_blocks: u32,
-    carried_bytes: u64,
+    pub(crate) rig: Rig,
+    pub(crate) verified_blocks: u32,
+    pub(crate) carried_bytes: u64,
 }
 
 impl Model {
-    fn new(seed: u64) -> Result<Self> {
+    pub(crate) fn new(seed: u64) -> Result<Self> {
         let mut random = Random(seed);
-        let mut noise = KVVec::new();
+        let mut noise = Bytes::new();
         for _ in 0..8192 {
-            noise.extend_from_slice(&random.next().to_le_bytes(), gfp())?;
+            noise.extend_from_slice(&random.next().to_le_bytes())?;
         }
         let rig = Rig::open(Medium::new(random.next())?, small_cache())?;
         let mut model = Self {
             random,
             noise,
-            files: KVec::new(),
+            files: Vec::new(),
             versions: 0,
             rig,
             verified_blocks: 0,
@@ -119,7 +114,7 @@ impl Model {
         };
         for number in 0..FILES {
             let expected = model.new_version(number);
-            model.files.push(expected, gfp())?;
+            model.files.push(expected)?;
         }
         Ok(model)
     }
@@ -145,7 +140,7 @@ impl Model {
         self.rig.medium.state.lock().remains.is_some()
     }
 
-    fn fill(&mut self, number: usize, blocks: Range<u64>) -> Result {
+    pub(crate) fn fill(&mut self, number: usize, blocks: Range<u64>) -> Result {
         self.files[number].fresh |= (1 << blocks.end) - (1 << blocks.start);
         let expected = self.files[number];
         let lane = if self.random.one_in(3) {
@@ -162,7 +157,7 @@ impl Model {
             .fill(&expected.file, expected.bytes(blocks), lane, &source)?)
     }
 
-    fn commit(&mut self) {
+    pub(crate) fn commit(&mut self) {
         self.rig.commit();
         if !self.is_cut() && !self.rig.store.health.is_failing() {
             for expected in &mut self.files {
@@ -224,8 +219,8 @@ impl Model {
     }
 
     /// Reads some blocks, and returns whether they were a hit. Wrong bytes are an error.
-    fn read(&self, expected: &Expected, blocks: Range<u64>) -> Result<bool> {
-        let (bytes, mut wanted) = (expected.bytes(blocks), KVVec::new());
+    pub(crate) fn read(&self, expected: &Expected, blocks: Range<u64>) -> Result<bool> {
+        let bytes = expected.bytes(blocks);
         let object = self.rig.find(&expected.file).ok_or(ReadError::Gone);
         let Ok(got) = object.and_then(|object| self.rig.read(&object, &bytes)) else {
             return Ok(false);
@@ -234,20 +229,20 @@ impl Model {
             noise: &self.noise,
             content: expected.content,
         };
-        wanted.reserve(got.len(), gfp())?;
+        let mut wanted = Bytes::with_capacity(got.len())?;
         source.copy_to(
             bytes.start as usize,
             (bytes.end - bytes.start) as usize,
             &mut wanted,
         )?;
-        wanted.resize(got.len(), 0, gfp())?;
+        wanted.pad_to(got.len())?;
         (xxh64(&got, 0) == xxh64(&wanted, 0))
             .then_some(true)
-            .ok_or(EILSEQ)
+            .ok_or(ENODATA)
     }
 
     /// Checks that all that is owed is a hit, and that no hit has wrong bytes.
-    fn verify(&mut self) -> Result {
+    pub(crate) fn verify(&mut self) -> Result {
         for number in 0..FILES {
             let rewritten = self.rig.store.metrics.get(Count::RewrittenBytes);
             let expected = &self.files[number];
@@ -264,7 +259,7 @@ impl Model {
                             self.rig.store.metrics.get(Count::ChecksumFailures),
 self.rig.store.metrics.get(Count::EvictedSegments)
                         );
-                        return Err(EILSEQ);
+                        return Err(ENODATA);
                     }
                     bits &= u32::MAX << end;
                 }
@@ -277,7 +272,7 @@ self.rig.store.metrics.get(Count::EvictedSegments)
         Ok(())
     }
 
-    fn restart(&mut self, medium: Arc<Medium>) -> Result {
+    pub(crate) fn restart(&mut self, medium: Arc<Medium>) -> Result {
         self.carried_bytes += self.rig.store.metrics.get(Count::CarriedBytes);
         self.rig = Rig::open(medium, small_cache())?;
         for expected in self.files.iter().filter(|expected| expected.drop_in_doubt) {
@@ -288,13 +283,13 @@ self.rig.store.metrics.get(Count::EvictedSegments)
 
     /// Runs until the power is cut, and recovers. Returns where the cuts fell: the last may be
     /// one during recovery itself.
-    fn crash(&mut self) -> Result<(Action, bool)> {
+    pub(crate) fn crash(&mut self) -> Result<(Action, bool)> {
         let longest = if self.random.one_in(4) { 120 } else { 24 };
         self.rig.medium.state.lock().countdown = Some(self.random.below(longest));
         while !self.is_cut() {
             self.act()?;
             if self.rig.medium.state.lock().used() > small_cache().size {
-                return Err(EDQUOT);
+                return Err(ENOSPC);
             }
         }
         let (action, mut medium) = self.rig.medium.state.lock().remains.take().ok_or(EINVAL)?;
@@ -312,100 +307,13 @@ self.rig.store.metrics.get(Count::EvictedSegments)
         self.verify().map(|()| (action, in_recovery))
     }
 
-    fn fill_all(&mut self) -> Result {
+    pub(crate) fn fill_all(&mut self) -> Result {
         (0..FILES).try_for_each(|number| self.fill(number, 0..BLOCKS))?;
         self.commit();
         Ok(())
     }
 
-    fn forgive_all(&mut self) {
+    pub(crate) fn forgive_all(&mut self) {
         self.files.iter_mut().for_each(|expected| expected.owed = 0);
-    }
-}
-
-#[kunit_tests(larder_crashes)]
-mod tests {
-    use super::*;
-
-    /// The sanitizers make each some fifty times slower.
-    const CUTS: usize = if cfg!(CONFIG_KASAN) { 30 } else { 1000 };
-
-    #[test]
-    fn committed_data_and_drops_survive_power_cuts() -> Result {
-        let mut model = Model::new(1)?;
-        let (mut by_action, mut in_recovery) = ([0; 4], 0);
-        for _ in 0..CUTS {
-            let (action, again) = model.crash()?;
-            by_action[action as usize] += 1;
-            in_recovery += usize::from(again);
-        }
-        pr_info!("cuts by action {by_action:?}, and {in_recovery} in recovery; {} blocks owed and found, {} bytes carried\n", model.verified_blocks, model.carried_bytes);
-        assert!(by_action.iter().all(|&cuts| cuts >= CUTS / 100));
-        assert!(in_recovery >= CUTS / 100);
-        assert!(model.verified_blocks as usize > 20 * CUTS);
-        assert!(model.carried_bytes > 0);
-        Ok(())
-    }
-
-    #[test]
-    fn staged_data_is_readable_before_any_write() -> Result {
-        let mut model = Model::new(2)?;
-        for number in 0..6 {
-            model.fill(number, 0..BLOCKS)?;
-            assert_eq!(model.read(&model.files[number], 0..BLOCKS), Ok(true));
-        }
-        assert_eq!(model.rig.medium.state.lock().segment_bytes_read, 0);
-        Ok(())
-    }
-
-    #[test]
-    fn flipped_bits_give_misses_and_are_refilled() -> Result {
-        let mut model = Model::new(3)?;
-        let mut failures = 0;
-        for _ in 0..2 + CUTS / 100 {
-            model.fill_all()?;
-            model.verify()?;
-            let medium = model.rig.medium.state.lock().cut()?;
-            for _ in 0..12 {
-                let (name, size) = match model.random.below(12) {
-                    0 => (FileName::Objects, FILES * 256),
-                    _ => (
-                        FileName::Segment(model.random.below(6) as u32),
-                        Geometry::MIN.size() as usize,
-                    ),
-                };
-                _ = medium.state.lock().flip(name, model.random.below(size));
-            }
-            model.forgive_all();
-            model.restart(medium)?;
-            model.verify()?;
-            failures += model.rig.store.metrics.get(Count::ChecksumFailures);
-        }
-        assert!(failures > 0);
-        Ok(())
-    }
-
-    #[test]
-    fn a_write_error_loses_only_what_was_not_committed() -> Result {
-        let mut model = Model::new(4)?;
-        (0..FILES / 2).try_for_each(|number| model.fill(number, 0..BLOCKS))?;
-        model.commit();
-        (FILES / 2..FILES).try_for_each(|number| model.fill(number, 0..BLOCKS))?;
-        model.rig.medium.state.lock().failing = true;
-        model.commit();
-        assert_eq!(model.rig.store.health.state(), "failing");
-        assert_eq!(model.fill(0, 0..BLOCKS), Err(EIO));
-        assert_eq!(model.files[FILES - 1].resident(&model.rig), 0);
-        model.verify()?;
-        assert!(model.verified_blocks > 0);
-
-        model.rig.medium.state.lock().failing = false;
-        model.commit();
-        assert_eq!(model.rig.store.health.state(), "running");
-        model.fill_all()?;
-        let medium = model.rig.medium.state.lock().cut()?;
-        model.restart(medium)?;
-        assert!(model.files.iter().all(|expected| expected.owed != 0));
-        model.verify()
     }
 }

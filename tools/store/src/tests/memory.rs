@@ -2,16 +2,15 @@
 
 //! The cap on memory, which takes more files to reach than a guest test can read.
 
-use super::{
-    disk::Medium,
-    rig::{settings, File, Rig},
-};
+use crate::platform::{cond_resched, prelude::*};
 use crate::store::{
     limits::{Budget, MIB, MIN_MEMORY},
     Lane,
 };
-use crate::sys::{memory::gfp, thread::breathe};
-use kernel::prelude::*;
+use crate::testing::{
+    disk::Medium,
+    rig::{filled, settings, File, Rig},
+};
 
 /// More than the smallest index holds, and far less than the disk does.
 const FILES: usize = 32_000;
@@ -19,14 +18,14 @@ const SIZE: u64 = 256 * MIB;
 
 /// Stores one byte each of `FILES` files, and returns the most memory that was in use.
 fn fill(rig: &mut Rig) -> Result<u64> {
-    let source = KVVec::from_elem(1, 1, gfp())?;
+    let source = filled(1, 1)?;
     let mut peak = 0;
     for number in 0..FILES {
         rig.fill(&File::new(number, 0, 1), 0..1, Lane::Main, &source)?;
         if number % 64 == 0 {
             peak = peak.max(rig.store.usage().memory_bytes);
             rig.work();
-            breathe();
+            cond_resched();
         }
     }
     rig.commit();
@@ -40,28 +39,23 @@ fn is_full(rig: &Rig) -> bool {
         && (FILES / 4..FILES).contains(&(usage.objects as usize))
 }
 
-#[kunit_tests(larder_memory)]
-mod tests {
-    use super::*;
+#[test]
+fn reaching_the_cap_evicts_the_oldest_files() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, settings(SIZE, MIN_MEMORY))?;
+    assert!(fill(&mut rig)? <= MIN_MEMORY);
+    assert!(is_full(&rig));
+    assert!(rig.find(&File::new(0, 0, 1)).is_none());
+    assert!(rig.find(&File::new(FILES - 1, 0, 1)).is_some());
+    Ok(())
+}
 
-    #[test]
-    fn reaching_the_cap_evicts_the_oldest_files() -> Result {
-        let mut rig = Rig::open(Medium::new(0)?, settings(SIZE, MIN_MEMORY))?;
-        assert!(fill(&mut rig)? <= MIN_MEMORY);
-        assert!(is_full(&rig));
-        assert!(rig.find(&File::new(0, 0, 1)).is_none());
-        assert!(rig.find(&File::new(FILES - 1, 0, 1)).is_some());
-        Ok(())
-    }
-
-    #[test]
-    fn lowering_the_cap_evicts() -> Result {
-        let mut rig = Rig::open(Medium::new(0)?, settings(SIZE, 2 * MIN_MEMORY))?;
-        fill(&mut rig)?;
-        assert_eq!(rig.store.usage().objects, FILES as u64);
-        rig.store.configure(settings(SIZE, MIN_MEMORY))?;
-        rig.commit();
-        assert!(is_full(&rig));
-        Ok(())
-    }
+#[test]
+fn lowering_the_cap_evicts() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, settings(SIZE, 2 * MIN_MEMORY))?;
+    fill(&mut rig)?;
+    assert_eq!(rig.store.usage().objects, FILES as u64);
+    rig.store.configure(settings(SIZE, MIN_MEMORY))?;
+    rig.commit();
+    assert!(is_full(&rig));
+    Ok(())
 }

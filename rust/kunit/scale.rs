@@ -4,11 +4,7 @@
 //!
 //! Whatever is compared takes turns, so that a busy host slows both sides alike.
 
-use super::{
-    disk::{Medium, SimulatedDisk},
-    rig::{settings, File, Rig},
-    Random,
-};
+use crate::platform::{cond_resched, now, prelude::*, sort};
 use crate::store::{
     disk::{Disk, DiskFile, Mode},
     format::{FileName, Geometry, SummaryEntry, SummaryPage, BLOCK, CHUNK},
@@ -16,14 +12,13 @@ use crate::store::{
     log::Stream,
     metrics::Timed,
 };
-use crate::sys::{
-    errno::ENODATA,
-    memory::gfp,
-    sort,
-    thread::{breathe, now},
+use crate::testing::{
+    disk::{Medium, SimulatedDisk},
+    rig::{filled, settings, File, Rig},
+    Random,
 };
 use core::ops::Range;
-use kernel::{fmt::Display, prelude::*, sync::Arc};
+use kernel::{fmt::Display, prelude::kunit_tests};
 
 /// Small, so that a million of them fit in the guest's memory. The index does not care.
 const SMALL_FILE: u64 = 200;
@@ -56,10 +51,10 @@ fn compare<T>(
     turns: usize,
     mut measure: impl FnMut(&mut T) -> Result<u64>,
 ) -> Result<[u64; 2]> {
-    let mut figures = [KVec::new(), KVec::new()];
+    let mut figures = [Vec::new(), Vec::new()];
     for _ in 0..turns {
         for (case, figures) in cases.iter_mut().zip(&mut figures) {
-            figures.push(measure(case)?, gfp())?;
+            figures.push(measure(case)?)?;
         }
     }
     Ok(figures.map(|mut figures| {
@@ -72,7 +67,7 @@ fn mean_time(mut action: impl FnMut() -> Result) -> Result<u64> {
     let started = now();
     (0..TURN).try_for_each(|_| action())?;
     let time = now() - started;
-    breathe();
+    cond_resched();
     Ok(time / TURN as u64)
 }
 
@@ -108,7 +103,7 @@ impl Crowd {
 
     /// Adds a segment of files. Each costs its miss, its fill and its share of the writer's work.
     fn fill(&mut self) -> Result<u64> {
-        let source = KVVec::from_elem(1, SMALL_FILE as usize, gfp())?;
+        let source = filled(1, SMALL_FILE as usize)?;
         let (rig, started) = (&mut self.rig, now());
         for number in self.numbers.end..self.numbers.end + TURN {
             let file = File::new(number, 0, SMALL_FILE);
@@ -117,7 +112,7 @@ impl Crowd {
             let lane = rig.store.placement(&name, 0).ok_or(ENOSPC)?;
             rig.fill(&file, 0..SMALL_FILE, lane, &source)?;
             rig.work();
-            breathe();
+            cond_resched();
         }
         rig.store.seal(&mut rig.store.log.lock(), Stream::Main);
         rig.commit();
@@ -181,10 +176,10 @@ fn measure_small_files(counts: [usize; 2]) -> Result {
 /// the file and offset that `place` gives. Only the summaries are written: hashing the data of a
 /// large cache would take hours, and the index is built from them just as it is from fills.
 fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<Arc<Medium>> {
-    let (mut rig, mut objects) = (thrifty_rig()?, KVec::new());
+    let (mut rig, mut objects) = (thrifty_rig()?, Vec::new());
     for file in (0..LARGE_FILES).map(large_file) {
         let object = rig.store.ensure(rig.identity(&file), file.version())?;
-        objects.push(object, gfp())?;
+        objects.push(object)?;
     }
     rig.commit();
 
@@ -203,11 +198,11 @@ fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<
     };
     // The rest is for the checksums and the summary.
     let per_segment = geometry.size() / 100 * 99 / len;
-    let mut bytes = KVVec::from_elem(0, BLOCK as usize, gfp())?;
+    let mut bytes = Vec::from_elem(0, BLOCK as usize)?;
     for (number, first) in (0..).zip((0..count).step_by(per_segment as usize)) {
-        let mut entries = KVVec::new();
+        let mut entries = Vec::new();
         for (nth, index) in (0..per_segment).zip(first..count) {
-            entries.push(entry(index, geometry.data_start() + nth * len), gfp())?;
+            entries.push(entry(index, geometry.data_start() + nth * len))?;
         }
         let file =
             SimulatedDisk(rig.medium.clone()).open(FileName::Segment(number), Mode::Write)?;
@@ -219,7 +214,7 @@ fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<
             let position = geometry.summary_position(page).ok_or(EINVAL)?;
             file.write(position.into(), &[&bytes])?;
         }
-        breathe();
+        cond_resched();
     }
     Ok(rig.medium.clone())
 }

@@ -4,16 +4,11 @@
 //! loses the rest, so writes are torn, reordered and lost.
 
 use super::Random;
+use crate::platform::prelude::*;
 use crate::store::{
     disk::{Disk, DiskFile, Job, Mode, Pages, Space, Supply, Task, Transfer},
     format::{FileName, BLOCK},
     Source,
-};
-use crate::sys::{errno::ENODATA, memory::gfp};
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
 };
 
 const SECTOR: usize = 512;
@@ -21,28 +16,28 @@ const BLOCK_LEN: usize = BLOCK as usize;
 static ZEROS: [u8; BLOCK_LEN] = [0; BLOCK_LEN];
 
 /// Shared between versions of a file. `None` is all zeros.
-type Block = Option<Arc<KVec<u8>>>;
+type Block = Option<Arc<Vec<u8>>>;
 
 fn bytes_of(block: Option<&Block>) -> &[u8] {
     block.and_then(Option::as_ref).map_or(&ZEROS, |bytes| bytes)
 }
 
-fn block_from(bytes: &[u8]) -> Result<KVec<u8>> {
-    let mut copy = KVec::with_capacity(BLOCK_LEN, gfp())?;
-    copy.extend_from_slice(bytes, gfp())?;
+fn block_from(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = Vec::with_capacity(BLOCK_LEN)?;
+    copy.extend_from_slice(bytes)?;
     Ok(copy)
 }
 
 #[derive(Default)]
 struct Content {
     size: usize,
-    blocks: KVVec<Block>,
+    blocks: Vec<Block>,
 }
 
 impl Content {
     fn copy(&self) -> Result<Self> {
-        let mut blocks = KVVec::new();
-        blocks.extend_from_slice(&self.blocks, gfp())?;
+        let mut blocks = Vec::new();
+        blocks.extend_from_slice(&self.blocks)?;
         Ok(Self {
             size: self.size,
             blocks,
@@ -51,7 +46,10 @@ impl Content {
 
     fn resize(&mut self, size: usize) -> Result {
         let shrinks = size < core::mem::replace(&mut self.size, size);
-        self.blocks.resize(size.div_ceil(BLOCK_LEN), None, gfp())?;
+        self.blocks.truncate(size.div_ceil(BLOCK_LEN));
+        while self.blocks.len() * BLOCK_LEN < size {
+            self.blocks.push(None)?;
+        }
         if shrinks {
             self.clear_tail()
         } else {
@@ -64,7 +62,7 @@ impl Content {
         if let (Some(last), end @ 1..) = (self.blocks.last_mut(), self.size % BLOCK_LEN) {
             let mut bytes = block_from(bytes_of(Some(last)))?;
             bytes[end..].fill(0);
-            *last = Some(Arc::new(bytes, gfp())?);
+            *last = Some(new_arc(bytes)?);
         }
         Ok(())
     }
@@ -85,7 +83,7 @@ impl Content {
             if part.len() < BLOCK_LEN {
                 new[start..start + part.len()].copy_from_slice(part);
             }
-            *block = Some(Arc::new(new, gfp())?);
+            *block = Some(new_arc(new)?);
             position += part.len();
         }
         Ok(())
@@ -110,7 +108,7 @@ impl Content {
                         sector.copy_from_slice(new);
                     }
                 }
-                Some(Arc::new(torn, gfp())?)
+                Some(new_arc(torn)?)
             } else {
                 old.cloned().flatten()
             };
@@ -131,7 +129,7 @@ struct Entry {
 
 /// What the disk was asked to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
+pub(crate) enum Action {
     WriteData,
     /// Writing a table, or resizing or removing a file.
     Metadata,
@@ -140,22 +138,22 @@ pub(super) enum Action {
     Sync,
 }
 
-pub(super) struct State {
-    entries: KVVec<Entry>,
+pub(crate) struct State {
+    entries: Vec<Entry>,
     random: Random,
     /// The power is cut once this many more actions have begun.
-    pub(super) countdown: Option<usize>,
+    pub(crate) countdown: Option<usize>,
     /// What the cut left. The running store is not told, and goes on with its own copy.
-    pub(super) remains: Option<(Action, Arc<Medium>)>,
+    pub(crate) remains: Option<(Action, Arc<Medium>)>,
     /// Keeps neither zeros nor history, for tests that write a lot and never cut.
-    pub(super) thrifty: bool,
-    pub(super) failing: bool,
+    pub(crate) thrifty: bool,
+    pub(crate) failing: bool,
     /// Makes the filesystem look this far below the default `brun`, once.
-    pub(super) space_to_free: u64,
-    pub(super) segment_bytes_read: usize,
+    pub(crate) space_to_free: u64,
+    pub(crate) segment_bytes_read: usize,
     /// Of those, the blocks that start with ones, which is what `thrifty` tests store.
-    pub(super) data_bytes_read: usize,
-    pub(super) jobs_deferred: usize,
+    pub(crate) data_bytes_read: usize,
+    pub(crate) jobs_deferred: usize,
 }
 
 impl State {
@@ -166,15 +164,12 @@ impl State {
 
     fn entry(&mut self, name: FileName) -> Result<&mut Entry> {
         if !self.entries.iter().any(|entry| entry.name == name) {
-            self.entries.push(
-                Entry {
-                    name,
-                    current: None,
-                    durable: None,
-                    replaced: false,
-                },
-                gfp(),
-            )?;
+            self.entries.push(Entry {
+                name,
+                current: None,
+                durable: None,
+                replaced: false,
+            })?;
         }
         self.entries
             .iter_mut()
@@ -194,9 +189,9 @@ impl State {
     }
 
     /// What a power cut now might leave.
-    pub(super) fn cut(&mut self) -> Result<Arc<Medium>> {
+    pub(crate) fn cut(&mut self) -> Result<Arc<Medium>> {
         let (seed, random) = (self.random.next(), &mut self.random);
-        let mut entries = KVVec::new();
+        let mut entries = Vec::new();
         for entry in &self.entries {
             let content = match (&entry.durable, &entry.current) {
                 (Some(old), Some(new)) if !entry.replaced => old.mixed(new, random)?,
@@ -205,20 +200,17 @@ impl State {
                 _ => continue,
             };
             let (durable, current) = (Some(content.copy()?), Some(content));
-            entries.push(
-                Entry {
-                    name: entry.name,
-                    current,
-                    durable,
-                    replaced: false,
-                },
-                gfp(),
-            )?;
+            entries.push(Entry {
+                name: entry.name,
+                current,
+                durable,
+                replaced: false,
+            })?;
         }
         Medium::with(entries, seed)
     }
 
-    pub(super) fn used(&self) -> u64 {
+    pub(crate) fn used(&self) -> u64 {
         self.entries
             .iter()
             .filter_map(|entry| entry.current.as_ref())
@@ -227,25 +219,23 @@ impl State {
     }
 
     /// Flips one bit of a file.
-    pub(super) fn flip(&mut self, name: FileName, position: usize) -> Result {
+    pub(crate) fn flip(&mut self, name: FileName, position: usize) -> Result {
         let content = self.content(name)?;
         let byte = bytes_of(content.blocks.get(position / BLOCK_LEN))[position % BLOCK_LEN];
         content.write(position, &[byte ^ 1])
     }
 }
 
-#[pin_data]
-pub(super) struct Medium {
-    #[pin]
-    pub(super) state: Mutex<State>,
+pub(crate) struct Medium {
+    pub(crate) state: Mutex<State>,
 }
 
 impl Medium {
-    pub(super) fn new(seed: u64) -> Result<Arc<Self>> {
-        Self::with(KVVec::new(), seed)
+    pub(crate) fn new(seed: u64) -> Result<Arc<Self>> {
+        Self::with(Vec::new(), seed)
     }
 
-    fn with(entries: KVVec<Entry>, seed: u64) -> Result<Arc<Self>> {
+    fn with(entries: Vec<Entry>, seed: u64) -> Result<Arc<Self>> {
         let state = State {
             entries,
             random: Random(seed >> 1),
@@ -258,20 +248,22 @@ impl Medium {
             data_bytes_read: 0,
             jobs_deferred: 0,
         };
-        Arc::pin_init(pin_init!(Self { state <- new_mutex!(state) }), gfp())
+        Ok(new_arc(Self {
+            state: new_mutex!(state)?,
+        })?)
     }
 }
 
-pub(super) struct SimulatedDisk(pub(super) Arc<Medium>);
+pub(crate) struct SimulatedDisk(pub(crate) Arc<Medium>);
 
-pub(super) struct SimulatedFile {
+pub(crate) struct SimulatedFile {
     medium: Arc<Medium>,
     name: FileName,
 }
 
 impl Disk for SimulatedDisk {
     type File = SimulatedFile;
-    type Pages = KVVec<u8>;
+    type Pages = Bytes;
 
     fn open(&self, name: FileName, mode: Mode) -> Result<SimulatedFile> {
         let mut state = self.0.state.lock();
@@ -293,8 +285,8 @@ impl Disk for SimulatedDisk {
         state.note(Action::Metadata)
     }
 
-    fn list(&self) -> Result<KVVec<FileName>> {
-        let mut names = KVVec::new();
+    fn list(&self) -> Result<Vec<FileName>> {
+        let mut names = Vec::new();
         for entry in self
             .0
             .state
@@ -303,7 +295,7 @@ impl Disk for SimulatedDisk {
             .iter()
             .filter(|entry| entry.current.is_some())
         {
-            names.push(entry.name, gfp())?;
+            names.push(entry.name)?;
         }
         Ok(names)
     }
@@ -336,10 +328,10 @@ impl Disk for SimulatedDisk {
         J::resume(task, Ok(()));
     }
 
-    fn transfer<J: Job<Pages = KVVec<u8>>>(
+    fn transfer<J: Job<Pages = Bytes>>(
         &self,
         mut task: Task<J>,
-        transfers: KVec<Transfer<SimulatedFile>>,
+        transfers: Vec<Transfer<SimulatedFile>>,
         _nowait: bool,
     ) {
         let result = transfers.iter().try_for_each(|transfer| {
@@ -380,17 +372,17 @@ impl DiskFile for SimulatedFile {
         self.size()
     }
 
-    fn read(&self, position: u64, len: usize) -> Result<KVVec<u8>> {
+    fn read(&self, position: u64, len: usize) -> Result<Bytes> {
         self.check_alignment(position, len)?;
         let mut state = self.medium.state.lock();
         state.segment_bytes_read += if self.is_segment() { len } else { 0 };
         let content = state.content(self.name)?;
         let (mut position, end) = (position as usize, content.size.min(position as usize + len));
-        let mut bytes = KVVec::with_capacity(len, gfp())?;
+        let mut bytes = Bytes::with_capacity(len)?;
         while position < end {
             let rest = &bytes_of(content.blocks.get(position / BLOCK_LEN))[position % BLOCK_LEN..];
             let part = &rest[..rest.len().min(end - position)];
-            bytes.extend_from_slice(part, gfp())?;
+            bytes.extend_from_slice(part)?;
             position += part.len();
         }
         let data = bytes
@@ -445,15 +437,15 @@ impl DiskFile for SimulatedFile {
     }
 }
 
-impl Source for KVVec<u8> {
-    fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
-        Ok(out.extend_from_slice(&self[offset..offset + len], gfp())?)
+impl Source for Bytes {
+    fn copy_to(&self, offset: usize, len: usize, out: &mut Bytes) -> Result {
+        Ok(out.extend_from_slice(&self[offset..offset + len])?)
     }
 }
 
-impl Pages for KVVec<u8> {
+impl Pages for Bytes {
     fn len(&self) -> usize {
-        self.as_slice().len()
+        (**self).len()
     }
 
     fn visit(&mut self, offset: usize, len: usize, visit: impl FnMut(&mut [u8])) {

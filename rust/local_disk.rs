@@ -2,15 +2,19 @@
 
 //! The real disk: a directory on a local filesystem.
 
-use super::{
-    disk::{Disk, DiskFile, Job, Mode, Pages, Space, Task, Transfer},
-    fill::Source,
-    format::FileName,
+use crate::{
+    platform::prelude::*,
+    store::{
+        disk::{Disk, DiskFile, Job, Mode, Pages, Space, Task, Transfer},
+        format::FileName,
+        Source,
+    },
+    sys::{
+        directory::Directory, errno::EOPNOTSUPP, file::File, folios::Folios, netfs::WriteRequest,
+        task::Queue,
+    },
 };
-use crate::sys::{
-    directory::Directory, errno::EOPNOTSUPP, file::File, folios::Folios, memory::gfp, task::Queue,
-};
-use kernel::{prelude::*, str::CString};
+use kernel::str::CString;
 
 pub(crate) struct LocalDisk {
     directory: Directory,
@@ -48,10 +52,10 @@ impl Disk for LocalDisk {
         self.directory.remove(&text(name)?)
     }
 
-    fn list(&self) -> Result<KVVec<FileName>> {
-        let mut names = KVVec::new();
+    fn list(&self) -> Result<Vec<FileName>> {
+        let mut names = Vec::new();
         self.directory.list(|name| match FileName::parse(name) {
-            Some(name) => Ok(names.push(name, gfp())?),
+            Some(name) => Ok(names.push(name)?),
             None => Ok(()),
         })?;
         Ok(names)
@@ -78,10 +82,10 @@ impl Disk for LocalDisk {
     fn transfer<J: Job<Pages = Folios>>(
         &self,
         task: Task<J>,
-        transfers: KVec<Transfer<File>>,
+        transfers: Vec<Transfer<File>>,
         nowait: bool,
     ) {
-        self.readers.transfer(task, transfers, nowait);
+        self.readers.transfer(task, transfers.0, nowait);
     }
 }
 
@@ -94,8 +98,8 @@ impl DiskFile for File {
         self.allocated()
     }
 
-    fn read(&self, position: u64, len: usize) -> Result<KVVec<u8>> {
-        self.read(position, len)
+    fn read(&self, position: u64, len: usize) -> Result<Bytes> {
+        self.read(position, len).map(Vec)
     }
 
     fn write(&self, position: u64, parts: &[&[u8]]) -> Result {
@@ -121,8 +125,14 @@ impl DiskFile for File {
 }
 
 impl Source for Folios {
-    fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
-        self.copy_to(offset, len, out)
+    fn copy_to(&self, offset: usize, len: usize, out: &mut Bytes) -> Result {
+        self.copy_to(offset, len, &mut out.0)
+    }
+}
+
+impl Source for WriteRequest {
+    fn copy_to(&self, offset: usize, len: usize, out: &mut Bytes) -> Result {
+        self.copy_to(offset, len, &mut out.0)
     }
 }
 

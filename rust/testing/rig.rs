@@ -3,21 +3,16 @@
 //! A store on a simulated disk, with its writer driven by the test.
 
 use super::disk::{Medium, SimulatedDisk};
+use crate::platform::prelude::*;
 use crate::store::{
     by_chunk,
     format::BLOCK,
     limits::{Settings, Thresholds},
     Identity, Lane, Mount, Object, ReadError, Refusal, Source, Store, Version, Writer,
 };
-use crate::sys::memory::gfp;
 use core::ops::Range;
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
-};
 
-pub(super) fn settings(size: u64, memory: u64) -> Settings {
+pub(crate) fn settings(size: u64, memory: u64) -> Settings {
     Settings {
         size,
         memory,
@@ -27,16 +22,22 @@ pub(super) fn settings(size: u64, memory: u64) -> Settings {
     }
 }
 
+pub(crate) fn filled(byte: u8, len: usize) -> Result<Bytes> {
+    let mut bytes = Bytes::zeros(len)?;
+    bytes.fill(byte);
+    Ok(bytes)
+}
+
 /// One version of a generated file, with a key and a stamp as long as NFS's.
 #[derive(Clone, Copy)]
-pub(super) struct File {
+pub(crate) struct File {
     key: [u8; 36],
     stamp: [u8; 64],
-    pub(super) size: u64,
+    pub(crate) size: u64,
 }
 
 impl File {
-    pub(super) fn new(number: usize, version: usize, size: u64) -> Self {
+    pub(crate) fn new(number: usize, version: usize, size: u64) -> Self {
         let mut file = Self {
             key: [0; 36],
             stamp: [0; 64],
@@ -47,7 +48,7 @@ impl File {
         file
     }
 
-    pub(super) fn version(&self) -> Version<'_> {
+    pub(crate) fn version(&self) -> Version<'_> {
         Version {
             stamp: &self.stamp,
             size: self.size,
@@ -55,15 +56,15 @@ impl File {
     }
 }
 
-pub(super) struct Rig {
-    pub(super) medium: Arc<Medium>,
-    pub(super) store: Arc<Store<SimulatedDisk>>,
+pub(crate) struct Rig {
+    pub(crate) medium: Arc<Medium>,
+    pub(crate) store: Arc<Store<SimulatedDisk>>,
     writer: Writer<SimulatedDisk>,
     mount: Mount,
 }
 
 impl Rig {
-    pub(super) fn open(medium: Arc<Medium>, settings: Settings) -> Result<Self> {
+    pub(crate) fn open(medium: Arc<Medium>, settings: Settings) -> Result<Self> {
         let writer = Writer::open(SimulatedDisk(medium.clone()), settings, || ())?;
         let store = writer.store().clone();
         let mount = store.mount(b"volume", b"")?;
@@ -75,7 +76,7 @@ impl Rig {
         })
     }
 
-    pub(super) fn identity<'a>(&'a self, file: &'a File) -> Identity<'a> {
+    pub(crate) fn identity<'a>(&'a self, file: &'a File) -> Identity<'a> {
         let volume = self.mount.volume();
         Identity {
             volume,
@@ -84,22 +85,22 @@ impl Rig {
         }
     }
 
-    pub(super) fn find(&self, file: &File) -> Option<Arc<Object>> {
+    pub(crate) fn find(&self, file: &File) -> Option<Arc<Object>> {
         self.store
             .find_version(&self.identity(file).name, file.version())
     }
 
     /// Lets the writer do what it would without being asked to commit.
-    pub(super) fn work(&mut self) {
+    pub(crate) fn work(&mut self) {
         while self.writer.step(false) == Some(0) {}
     }
 
-    pub(super) fn commit(&mut self) {
+    pub(crate) fn commit(&mut self) {
         self.writer.step(true);
     }
 
     /// Stores `bytes` of a file from `source`, which is indexed like the file.
-    pub(super) fn fill(
+    pub(crate) fn fill(
         &mut self,
         file: &File,
         bytes: Range<u64>,
@@ -126,16 +127,15 @@ impl Rig {
     }
 
     /// Reads `bytes` into whole blocks, which start out as garbage.
-    pub(super) fn read(
+    pub(crate) fn read(
         &self,
         object: &Arc<Object>,
         bytes: &Range<u64>,
-    ) -> Result<KVVec<u8>, ReadError> {
-        type Outcome = Result<KVVec<u8>, ReadError>;
+    ) -> Result<Bytes, ReadError> {
+        type Outcome = Result<Bytes, ReadError>;
         let len = (bytes.end - bytes.start).next_multiple_of(BLOCK.into());
-        let pages = KVVec::from_elem(0xa5, len as usize, gfp())?;
-        let outcome: Arc<Mutex<Outcome>> =
-            Arc::pin_init(new_mutex!(Err(ReadError::WouldWait)), gfp())?;
+        let pages = filled(0xa5, len as usize)?;
+        let outcome: Arc<Mutex<Outcome>> = new_arc(new_mutex!(Err(ReadError::WouldWait))?)?;
         let place = outcome.clone();
         let done = move |pages: &mut _, result: Result<(), ReadError>, _| {
             *place.lock() = result.map(|()| core::mem::take(pages))

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All that the store needs of a machine, as the kernel provides it.
+//!
+//! `tools/store/src/platform.rs` has the same items over `std`, so that cargo can run the store.
+
+mod memory;
+mod sync;
+
+pub(crate) use crate::sys::{
+    directory::Supply,
+    hash::{random, xxh64, xxh64 as block_checksum, KeyedHash},
+    memory::Reclaimable,
+    percpu::Counters,
+    sort,
+    task::{Job, Task, Transfer},
+    thread::{breathe as cond_resched, now, SECOND},
+    trace,
+};
+pub(crate) use kernel::sync::atomic;
+pub(crate) use sync::Signal;
+
+/// What nearly every file of the store uses.
+pub(crate) mod prelude {
+    pub(crate) use super::{
+        memory::{new_arc, new_box, new_unique_arc, Box, Bytes, Vec},
+        sync::{new_mutex, Condvar, Mutex},
+    };
+    pub(crate) use crate::sys::errno::{ENAMETOOLONG, ENODATA, EPROTO};
+    pub(crate) use core::ffi::CStr;
+    pub(crate) use kernel::{
+        alloc::AllocError,
+        error::{
+            code::{EACCES, EAGAIN, EINTR, EINVAL, EIO, ENFILE, ENOENT, ENOMEM, ENOSPC, EPERM},
+            Error, Result,
+        },
+        pr_err, pr_info, pr_warn,
+        sync::{Arc, UniqueArc},
+    };
+}

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's store on a simulated disk, one thread at a time.
+
+#[path = "../../../rust"]
+#[allow(dead_code, unused_imports, reason = "the rest of the module uses more")]
+mod module {
+    pub(crate) mod store;
+    pub(crate) mod testing;
+}
+mod platform;
+
+mod tests {
+    mod assembly;
+    mod crashes;
+    mod format;
+    mod index;
+    mod memory;
+    mod pins;
+    mod windows;
+}
+
+use module::{store, testing};
+use std as runtime;

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Power cuts, damage and write errors, against the model of what must survive.
+
+use crate::{
+    platform::prelude::*,
+    store::{
+        format::{FileName, Geometry},
+        metrics::Count,
+    },
+    testing::model::{Model, BLOCKS, FILES},
+};
+
+const CUTS: usize = 1000;
+
+#[test]
+fn committed_data_and_drops_survive_power_cuts() -> Result {
+    let mut model = Model::new(1)?;
+    let (mut by_action, mut in_recovery) = ([0; 4], 0);
+    for _ in 0..CUTS {
+        let (action, again) = model.crash()?;
+        by_action[action as usize] += 1;
+        in_recovery += usize::from(again);
+    }
+    pr_info!("cuts by action {by_action:?}, and {in_recovery} in recovery; {} blocks owed and found, {} bytes carried\n", model.verified_blocks, model.carried_bytes);
+    assert!(by_action.iter().all(|&cuts| cuts >= CUTS / 100));
+    assert!(in_recovery >= CUTS / 100);
+    assert!(model.verified_blocks as usize > 20 * CUTS);
+    assert!(model.carried_bytes > 0);
+    Ok(())
+}
+
+#[test]
+fn staged_data_is_readable_before_any_write() -> Result {
+    let mut model = Model::new(2)?;
+    for number in 0..6 {
+        model.fill(number, 0..BLOCKS)?;
+        assert_eq!(model.read(&model.files[number], 0..BLOCKS), Ok(true));
+    }
+    assert_eq!(model.rig.medium.state.lock().segment_bytes_read, 0);
+    Ok(())
+}
+
+#[test]
+fn flipped_bits_give_misses_and_are_refilled() -> Result {
+    let mut model = Model::new(3)?;
+    let mut failures = 0;
+    for _ in 0..2 + CUTS / 100 {
+        model.fill_all()?;
+        model.verify()?;
+        let medium = model.rig.medium.state.lock().cut()?;
+        for _ in 0..12 {
+            let (name, size) = match model.random.below(12) {
+                0 => (FileName::Objects, FILES * 256),
+                _ => (
+                    FileName::Segment(model.random.below(6) as u32),
+                    Geometry::MIN.size() as usize,
+                ),
+            };
+            _ = medium.state.lock().flip(name, model.random.below(size));
+        }
+        model.forgive_all();
+        model.restart(medium)?;
+        model.verify()?;
+        failures += model.rig.store.metrics.get(Count::ChecksumFailures);
+    }
+    assert!(failures > 0);
+    Ok(())
+}
+
+#[test]
+fn a_write_error_loses_only_what_was_not_committed() -> Result {
+    let mut model = Model::new(4)?;
+    (0..FILES / 2).try_for_each(|number| model.fill(number, 0..BLOCKS))?;
+    model.commit();
+    (FILES / 2..FILES).try_for_each(|number| model.fill(number, 0..BLOCKS))?;
+    model.rig.medium.state.lock().failing = true;
+    model.commit();
+    assert_eq!(model.rig.store.health.state(), "failing");
+    assert_eq!(model.fill(0, 0..BLOCKS), Err(EIO));
+    assert_eq!(model.files[FILES - 1].resident(&model.rig), 0);
+    model.verify()?;
+    assert!(model.verified_blocks > 0);
+
+    model.rig.medium.state.lock().failing = false;
+    model.commit();
+    assert_eq!(model.rig.store.health.state(), "running");
+    model.fill_all()?;
+    let medium = model.rig.medium.state.lock().cut()?;
+    model.restart(medium)?;
+    assert!(model.files.iter().all(|expected| expected.owed != 0));
+    model.verify()
+}
