@@ -2,10 +2,13 @@
 
 //! The counters in Prometheus' text format.
 
+mod meanings;
+
 use crate::kernel::counters::{Latency, Stats, Volume};
 use crate::output::{self, printable, Exit, Output, Report};
 use crate::status::{MountStatus, Status};
 use anyhow::{Context, Result};
+use meanings::Meaning;
 use serde::Serialize;
 use serde_json::Number;
 use std::collections::BTreeMap;
@@ -21,21 +24,6 @@ const STATES: [&str; 6] = [
     "failing",
     "stalled",
     "suspended",
-];
-
-/// The lines of `stats` that are levels. All others only grow.
-const GAUGES: [(&str, &str); 11] = [
-    ("objects", "objects"),
-    ("segments", "segments"),
-    ("cached_bytes", "cached_bytes"),
-    ("pending_bytes", "pending_bytes"),
-    ("pinned_bytes", "pinned_bytes"),
-    ("pinned_limit", "pinned_limit_bytes"),
-    ("disk_bytes", "disk_bytes"),
-    ("disk_limit", "disk_limit_bytes"),
-    ("memory_bytes", "memory_bytes"),
-    ("memory_index_bytes", "memory_index_bytes"),
-    ("memory_limit", "memory_limit_bytes"),
 ];
 
 /// Bucket bounds as powers of two of nanoseconds, from 1 µs to 17 s. A series must not come and go,
@@ -132,19 +120,14 @@ impl Metrics {
             states.add("", &[("state", state)], u8::from(stats.state == state));
         }
         for (name, &value) in &stats.values {
-            let help = format!("The line {name} of /proc/fs/larder/stats.");
-            let family = match GAUGES.iter().find(|gauge| gauge.0 == name) {
-                Some((_, name)) => self.family(name, "gauge", &help),
-                None => self.family(name, "counter", &help),
-            };
-            family.add("", &[], value);
+            let Meaning { name, r#type, help } = meanings::of_stat(name);
+            self.family(name, r#type, &help).add("", &[], value);
         }
     }
 
     fn add_volumes(&mut self, volumes: &[Volume]) {
-        let mut add = |name: &str, r#type, value: fn(&Volume) -> u64| {
-            let help = format!("The column {name} of /proc/fs/larder/volumes.");
-            let family = self.family(&format!("volume_{name}"), r#type, &help);
+        let mut add = |name: &str, r#type, help, value: fn(&Volume) -> u64| {
+            let family = self.family(&format!("volume_{name}"), r#type, help);
             for volume in volumes {
                 family.add(
                     "",
@@ -153,13 +136,48 @@ impl Metrics {
                 );
             }
         };
-        add("mounted", "gauge", |volume| volume.mounted.into());
-        add("objects", "gauge", |volume| volume.objects);
-        add("cached_bytes", "gauge", |volume| volume.cached_bytes);
-        add("hit_bytes", "counter", |volume| volume.hit_bytes);
-        add("hit_requests", "counter", |volume| volume.hit_requests);
-        add("miss_bytes", "counter", |volume| volume.miss_bytes);
-        add("miss_requests", "counter", |volume| volume.miss_requests);
+        add(
+            "mounted",
+            "gauge",
+            "Whether a mount uses the volume.",
+            |volume| volume.mounted.into(),
+        );
+        add(
+            "objects",
+            "gauge",
+            "Files of the volume in the cache.",
+            |volume| volume.objects,
+        );
+        add(
+            "cached_bytes",
+            "gauge",
+            "Bytes of the volume's file data in the cache.",
+            |volume| volume.cached_bytes,
+        );
+        add(
+            "hit_bytes",
+            "counter",
+            "Bytes of the volume served from the cache.",
+            |volume| volume.hit_bytes,
+        );
+        add(
+            "hit_requests",
+            "counter",
+            "Requests for the volume served from the cache.",
+            |volume| volume.hit_requests,
+        );
+        add(
+            "miss_bytes",
+            "counter",
+            "Bytes of the volume left to the server.",
+            |volume| volume.miss_bytes,
+        );
+        add(
+            "miss_requests",
+            "counter",
+            "Requests for the volume left to the server.",
+            |volume| volume.miss_requests,
+        );
     }
 
     fn add_mounts(&mut self, mounts: &[MountStatus]) {
@@ -270,6 +288,22 @@ mod tests {
                 "# TYPE larder_hit_bytes_total counter",
                 "larder_hit_bytes_total 18446744073709551615",
                 "# TYPE larder_disk_limit_bytes gauge",
+            ],
+        );
+    }
+
+    #[test]
+    fn help_says_what_is_counted_and_unknown_lines_are_still_exported() {
+        let mut metrics = Metrics::default();
+        let stats = "state running\nhit_requests 1\nio_errors 2\nobjects 3\nnovel_bytes 4\n";
+        metrics.add_stats(&Stats::parse(stats).unwrap());
+        assert_has_lines(
+            &metrics,
+            &[
+                "# HELP larder_hit_requests_total Requests served from the cache.",
+                "# HELP larder_io_errors_total Operations on the cache's disk that failed.",
+                "# HELP larder_objects Files in the cache.",
+                "larder_novel_bytes_total 4",
             ],
         );
     }

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What each line of `/proc/fs/larder/stats` is as a metric.
+
+/// The lines that are levels, each with its metric's name. All others only grow.
+#[rustfmt::skip]
+const GAUGES: &[(&str, &str, &str)] = &[
+    ("objects", "objects", "Files in the cache."),
+    ("segments", "segments", "Segments in use; the cache keeps its data in these and evicts them whole."),
+    ("cached_bytes", "cached_bytes", "Bytes of file data in the cache."),
+    ("pending_bytes", "pending_bytes", "Bytes on their way into the cache, not yet committed to its disk."),
+    ("pinned_bytes", "pinned_bytes", "Total size of the files that are exempt from eviction."),
+    ("pinned_limit", "pinned_limit_bytes", "The most bytes that can be pinned."),
+    ("disk_bytes", "disk_bytes", "Disk space that the cache uses."),
+    ("disk_limit", "disk_limit_bytes", "Disk space that the cache can grow to, under its size and the free-space limits."),
+    ("memory_bytes", "memory_bytes", "Memory that the cache uses for its index and buffers."),
+    ("memory_index_bytes", "memory_index_bytes", "Memory that the cache cannot release without evicting data."),
+    ("memory_limit", "memory_limit_bytes", "The most memory that the cache may use."),
+];
+
+/// Each has a `_bytes` and a `_requests` line. The text follows "Bytes" or "Requests".
+#[rustfmt::skip]
+const FLOWS: &[(&str, &str)] = &[
+    ("hit", "served from the cache"),
+    ("miss", "left to the server, including reads that the cache failed"),
+    ("bypassed", "left to the server because the file is open for writing or of a kind that is not cached"),
+    ("stored", "that came from the server and were accepted into the cache"),
+    ("declined", "missed and not stored because the full cache preferred the data that it had"),
+    ("recent", "missed and not stored because the file had changed less than settle seconds before"),
+    ("dropped", "that should have been stored and were not, for any reason"),
+    ("dropped_backlog", "not stored because the cache's disk did not keep up"),
+    ("dropped_stale", "not stored because the file changed on the way, or the data might not be the server's"),
+    ("dropped_memory", "not stored because a memory allocation failed"),
+    ("dropped_space", "not stored because the cache's limits left no room"),
+    ("dropped_disk", "not stored because the cache's disk was failing, stalled or suspended"),
+];
+
+#[rustfmt::skip]
+const COUNTS: &[(&str, &str)] = &[
+    ("evicted_bytes", "Bytes of file data evicted to make room."),
+    ("evicted_segments", "Segments evicted to make room."),
+    ("carried_bytes", "Bytes that eviction kept, by copying them to another segment."),
+    ("rewritten_bytes", "Bytes of scattered data stored again in order."),
+    ("invalidated_bytes", "Cached bytes dropped because their file changed, or on request."),
+    ("invalidated_objects", "Files dropped from the cache because they changed, or on request."),
+    ("checksum_failures", "Reads that found a damaged block in the cache and went to the server instead."),
+    ("io_errors", "Operations on the cache's disk that failed."),
+];
+
+pub struct Meaning<'a> {
+    /// Without the prefix, and without a counter's suffix.
+    pub name: &'a str,
+    pub r#type: &'static str,
+    pub help: String,
+}
+
+pub fn of_stat(line: &str) -> Meaning<'_> {
+    match GAUGES.iter().find(|gauge| gauge.0 == line) {
+        Some(&(_, name, help)) => Meaning {
+            name,
+            r#type: "gauge",
+            help: help.to_owned(),
+        },
+        None => Meaning {
+            name: line,
+            r#type: "counter",
+            help: counter_help(line).unwrap_or_else(|| {
+                format!("{line} in /proc/fs/larder/stats, which is newer than this larderctl.")
+            }),
+        },
+    }
+}
+
+fn counter_help(line: &str) -> Option<String> {
+    let find = |table: &[(&str, &'static str)], name| {
+        table.iter().find(|row| row.0 == name).map(|row| row.1)
+    };
+    if let Some(help) = find(COUNTS, line) {
+        return Some(help.to_owned());
+    }
+    let (unit, flow) = match line.rsplit_once('_')? {
+        (flow, "bytes") => ("Bytes", flow),
+        (flow, "requests") => ("Requests", flow),
+        _ => return None,
+    };
+    Some(format!("{unit} {}.", find(FLOWS, flow)?))
+}
