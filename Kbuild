@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := larder.o
-larder-y := rust/larder.o rust/sys/shims.o rust/sys/params.o rust/sys/trace.o
+larder-y := rust/larder.o rust/sys/shims.o rust/sys/client.o rust/sys/params.o rust/sys/trace.o
 
 ccflags-y := -I$(src)/rust/sys -I$(src)/include/uapi
 

@@ -2,12 +2,12 @@
 
 //! Turns fscache's cookies and netfs's requests into calls on the store.
 //!
-//! A file's state is locked before the held fills, and before any of the store's locks.
+//! A file's state is locked before any of the store's locks.
 
-mod fetches;
 mod file;
 mod fill;
 mod generation;
+mod lease;
 mod parking;
 mod read;
 pub(crate) mod settle;
@@ -23,6 +23,7 @@ use crate::{
         clock,
         folios::Folios,
         fscache::{self, Cookie},
+        hash,
         inode::Inode,
         memory::gfp,
         netfs::{self, Decision, ReadAhead, ReadRequest, WriteRequest},
@@ -44,13 +45,21 @@ pub(crate) struct Cache {
     pub(crate) parking: Parking,
     pub(crate) settle: Settle,
     warming: Arc<Warming>,
+    /// Tells this run of the cache from every other.
+    run: u64,
 }
 
 impl Cache {
     pub(crate) fn new(store: Arc<Store<LocalDisk>>, settle_seconds: u32) -> Result<Arc<Self>> {
         let (settle, warming) = (Settle::new(settle_seconds), Warming::new()?);
         Arc::pin_init(
-            try_pin_init!(Self { store, parking <- Parking::new(), settle, warming }),
+            try_pin_init!(Self {
+                store,
+                parking <- Parking::new(),
+                settle,
+                warming,
+                run: hash::random(),
+            }),
             gfp(),
         )
     }

@@ -9,6 +9,7 @@
 //! As with the `kernel` crate's registrations, it must not be leaked past the module's unloading.
 
 mod bindings;
+mod client;
 pub(crate) mod clock;
 pub(crate) mod cred;
 pub(crate) mod device;

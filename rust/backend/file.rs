@@ -3,8 +3,8 @@
 //! A file that fscache has looked up, and the coherency of what is stored of it.
 
 use super::{
-    fetches::Fetches,
     generation::{Epoch, Generation},
+    lease::Purges,
     stamp::Stamp,
     streak::{Streak, NARROWEST},
     Cache,
@@ -12,9 +12,10 @@ use super::{
 use crate::{
     store::{Identity, Lane, Lookup, Name, Object, Refusal, Staged, Volume},
     sys::{
+        errno::ESTALE,
         fscache::Cookie,
         memory::gfp,
-        netfs::{ReadAhead, Request, WriteRequest},
+        netfs::{ReadAhead, ReadRequest, Request},
         thread::now,
         trace::{self, Span},
     },
@@ -34,7 +35,7 @@ struct State {
     object: Option<Arc<Object>>,
     /// The file for trace events, once a read has shown its inode.
     whole: Span,
-    fetches: Fetches,
+    purges: Purges,
     streak: Streak,
 }
 
@@ -51,16 +52,11 @@ pub(crate) struct CachedFile {
 pub(super) struct Ticket {
     file: Arc<CachedFile>,
     epoch: Epoch,
-    read: u32,
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let mut state = self.file.state.lock();
-        state.generation.close_read(self.epoch);
-        if state.fetches.close(self.read) {
-            self.file.cache.parking.release(self.read);
-        }
+        self.file.state.lock().generation.close_read(self.epoch);
     }
 }
 
@@ -80,7 +76,7 @@ impl CachedFile {
             generation: Generation::new(),
             object: None,
             whole: Span::unknown(),
-            fetches: Fetches::new(),
+            purges: Purges::default(),
             streak: Streak::default(),
         };
         let file = pin_init!(Self {
@@ -116,11 +112,37 @@ impl CachedFile {
     /// Takes the file's stamp, and ends the generation if it is of another. Taking it under the
     /// lock keeps a thread that has an old one from ending a newer generation.
     fn check(&self, state: &mut State, request: &Request) -> Option<Stamp> {
-        let stamp = Stamp::take(request.cookie(), request.inode());
+        let stamp = Stamp::take(request.cookie(), request.inode(), self.cache.run);
         if state.generation.is_outdated(stamp.as_ref()) {
             self.end_generation(state, request.cookie(), c"changed");
         }
         stamp
+    }
+
+    /// Makes sure that the client's idea of the file still holds, where the client itself does not.
+    /// It may wait for the server.
+    pub(super) fn confirm(&self, read: &ReadRequest<'_>) -> Result {
+        if read.is_misdirected() {
+            return Err(ESTALE);
+        }
+        let Some(smb) = read.smb() else {
+            return Ok(());
+        };
+        let question = self.state.lock().purges.note(smb.was_purged());
+        // With nothing to serve, the question can wait.
+        let question = question.filter(|_| self.cache.store.find(&self.name).is_some());
+        match (smb.revalidate(question.is_some()), question) {
+            (Ok(()), Some(question)) => self.state.lock().purges.answer(question),
+            (Ok(()), None) => (),
+            (Err(error), _) => {
+                // A reconnect opens the file again by name, and has got another.
+                if error == ESTALE {
+                    self.invalidate(read.request().cookie(), c"changed");
+                }
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     /// Brings the generation up to date for a read of a file of `size`. Returns `None` if the file
@@ -156,13 +178,15 @@ impl CachedFile {
             *ticket = Some(Ticket {
                 file: this.clone(),
                 epoch: state.generation.open_read(),
-                read: request.id(),
             });
         }
         // The size changed after netfs had shaped the read.
         let agrees = stamp.size == size;
         Some(View {
-            object: state.object.clone().filter(|_| agrees),
+            object: state
+                .object
+                .clone()
+                .filter(|_| agrees && !state.purges.are_pending()),
             may_fill: settled && agrees,
         })
     }
@@ -193,22 +217,6 @@ impl CachedFile {
         let State { streak, object, .. } = &mut *self.state.lock();
         let object = object.as_ref()?;
         streak.follow(bytes, object.size(), |ahead| object.first_hole(ahead))
-    }
-
-    /// Prepares for the fill that a read with a ticket is about to ask for.
-    pub(super) fn expect_fill(&self, read: &Request) -> Result<(), Refusal> {
-        if read.copies_by_itself() {
-            self.state.lock().fetches.open(read)?;
-        }
-        Ok(())
-    }
-
-    /// Gives the folios of a fill back, now or when the read that fetched them ends.
-    pub(super) fn release(&self, write: WriteRequest) {
-        let state = self.state.lock();
-        if let Some(read) = state.fetches.source(&write) {
-            self.cache.parking.hold(read, write);
-        }
     }
 
     /// The generation that a fill arriving now is of, and the size of the file.

@@ -127,6 +127,5 @@ impl Fill {
         }
         cache.store.metrics.finish(Timed::Fill, self.timer.started);
         trace::fill_done(|| (self.timer.id, self.whole(), reason));
-        self.file.release(self.write);
     }
 }

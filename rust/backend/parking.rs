@@ -3,16 +3,12 @@
 //! Fills that wait for room in staging. Reclaim and unmount can wait for their folios, so none
 //! waits long.
 
-use super::{
-    fetches::{Held, HOLD},
-    fill::Fill,
-};
+use super::fill::Fill;
 use crate::{
     platform::Signal,
     store::{gauge::Gauge, Refusal},
     sys::{
         memory::gfp,
-        netfs::WriteRequest,
         thread::{breathe, now, SECOND},
     },
 };
@@ -39,8 +35,6 @@ pub(crate) struct Parking {
     #[pin]
     arrivals: Mutex<Option<KVVec<Fill>>>,
     arrived: Signal,
-    #[pin]
-    held: Mutex<Held>,
     bytes: Gauge,
     /// When the fill at the front arrived, or 0.
     front_since: Atomic<u64>,
@@ -51,7 +45,6 @@ impl Parking {
         try_pin_init!(Self {
             arrivals <- new_mutex!(Some(KVVec::new())),
             arrived: Signal::new()?,
-            held <- new_mutex!(Held::new()),
             bytes: Gauge::new(),
             front_since: Atomic::new(0),
         })
@@ -80,17 +73,6 @@ impl Parking {
         self.arrived.raise();
     }
 
-    /// Keeps a finished fill until `read` is released, or for about `HOLD`.
-    pub(super) fn hold(&self, read: u32, write: WriteRequest) {
-        if self.held.lock().keep(read, write, now()) {
-            self.arrived.raise();
-        }
-    }
-
-    pub(super) fn release(&self, read: u32) {
-        self.held.lock().release(read);
-    }
-
     /// Makes `run` return. No fills may be left.
     pub(crate) fn close(&self) {
         *self.arrivals.lock() = None;
@@ -108,8 +90,7 @@ impl Parking {
                 self.feed(fill, progress);
             }
             self.front_since.store(0, Relaxed);
-            let holding = self.held.lock().expire(now());
-            _ = self.arrived.wait(seen, holding.then_some(HOLD));
+            _ = self.arrived.wait(seen, None);
         }
     }
 
@@ -118,7 +99,6 @@ impl Parking {
         self.front_since.store(fill.timer.started, Relaxed);
         let result = loop {
             let (seen, time) = (progress.count(), now());
-            self.held.lock().expire(time);
             match fill.advance(time) {
                 Err(Refusal::Busy) if time < fill.timer.started + DEADLINE => {
                     _ = progress.wait(seen, Some(POLL))

@@ -29,6 +29,7 @@ struct Hit {
 /// One netfs read's progress through its range.
 #[derive(Default)]
 pub(crate) struct Cursor {
+    confirmed: Option<bool>,
     ticket: Option<Ticket>,
     hit: Option<Hit>,
     /// Netfs may cut a miss short and offer the rest again. The answer then stands, so that
@@ -110,22 +111,26 @@ impl CachedFile {
             Ok(()) if cache.parking.is_backlogged(time) && !insist => {
                 (false, refuse(Refusal::Busy))
             }
-            Ok(()) => match self.expect_fill(read) {
-                Ok(()) => (true, c"absent"),
-                Err(refusal) => (false, refuse(refusal)),
-            },
+            Ok(()) => (true, c"absent"),
         }
     }
 }
 
 impl Cursor {
     pub(super) fn prepare(&mut self, file: &Arc<CachedFile>, read: &ReadRequest<'_>) -> Decision {
-        let (request, store) = (read.request, &file.cache.store);
+        let (request, store) = (read.request(), &file.cache.store);
         let (offset, offered) = (
             request.offset(),
             request.offset().saturating_add(request.len() as u64),
         );
-        if offset >= read.file_size {
+        let has_writer = request.inode().has_writer();
+        let usable = request.is_for_reader() && !has_writer;
+        // First, as it can change the file's size.
+        let confirmed = usable
+            && *self
+                .confirmed
+                .get_or_insert_with(|| file.confirm(read).is_ok());
+        if offset >= read.file_size() {
             // Netfs fills this with zeros.
             return Decision::Miss {
                 len: request.len(),
@@ -139,7 +144,7 @@ impl Cursor {
             };
         }
         let started = now();
-        let wanted = offset..offered.min(read.file_size);
+        let wanted = offset..offered.min(read.file_size());
         let span = |end: u64| {
             Span::new(
                 request.inode(),
@@ -149,9 +154,8 @@ impl Cursor {
             )
         };
 
-        let has_writer = request.inode().has_writer();
-        let view = (read.is_for_reader() && !has_writer)
-            .then(|| CachedFile::view(file, request, read.file_size, &mut self.ticket));
+        let view =
+            confirmed.then(|| CachedFile::view(file, request, read.file_size(), &mut self.ticket));
         let Some(view) = view.flatten() else {
             store.metrics.flows.add(Flow::Bypassed, wanted.end - offset);
             trace::bypass(|| {
@@ -159,6 +163,8 @@ impl Cursor {
                     span(offered),
                     if has_writer {
                         c"writer"
+                    } else if usable && !confirmed {
+                        c"unconfirmed"
                     } else {
                         c"unsupported"
                     },
@@ -172,9 +178,7 @@ impl Cursor {
         }
         let stalled = store.health.is_stalled(started);
         let object = view.object.as_ref().filter(|_| !stalled);
-        let (cached, end) = split(&wanted, read.folio_sizes(), |bytes| {
-            object?.cached_run(bytes)
-        });
+        let (cached, end) = split(&wanted, read.steps(), |bytes| object?.cached_run(bytes));
         let end = end.min(offered);
         if let Some(object) = object.filter(|_| cached) {
             let decided = store.metrics.finish(Timed::Lookup, started);

@@ -7,7 +7,7 @@ use super::{stamp::Stamp, Cache};
 use crate::{
     store::{Identity, Mount, Name, Object, Refusal},
     sys::{
-        errno::EOPNOTSUPP,
+        errno::{ENOTUNIQ, EOPNOTSUPP},
         fscache::Cookie,
         inode::Inode,
         netfile::NetFile,
@@ -30,7 +30,7 @@ pub(crate) struct Target<'a> {
 impl<'a> Target<'a> {
     pub(crate) fn new(cache: &'a Cache, file: &'a NetFile) -> Result<Self> {
         let cookie = file.cookie().ok_or(ENXIO)?;
-        let stamp = Stamp::take(cookie, file.inode()).ok_or(EOPNOTSUPP)?;
+        let stamp = Stamp::take(cookie, file.inode(), cache.run).ok_or(EOPNOTSUPP)?;
         let mount = cache
             .store
             .mount(cookie.volume().key(), &cookie.volume().coherency())?;
@@ -101,6 +101,10 @@ impl<'a> Target<'a> {
     }
 
     pub(crate) fn pin(&self) -> Result {
+        // The pin would hold its room for good, with no way to name it.
+        if self.inode.has_temporary_key() {
+            return Err(ENOTUNIQ);
+        }
         let (store, deadline) = (&self.cache.store, now() + 20 * SECOND);
         loop {
             let seen = store.progress.count();

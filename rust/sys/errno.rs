@@ -19,4 +19,12 @@ macro_rules! declare {
     };
 }
 
-declare!(ELOOP, ENAMETOOLONG, ENODATA, EOPNOTSUPP, EPROTO);
+declare!(
+    ELOOP,
+    ENAMETOOLONG,
+    ENODATA,
+    ENOTUNIQ,
+    EOPNOTSUPP,
+    EPROTO,
+    ESTALE
+);

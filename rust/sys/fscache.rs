@@ -8,7 +8,7 @@ use super::{
     bindings,
     memory::{gfp, NoFs},
     module,
-    netfs::{self, Operation},
+    netfs::{self, CopyingReads, DownloadCheck, Operation},
 };
 use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
@@ -103,6 +103,12 @@ impl Cookie {
         }
     }
 
+    /// A number that no other cookie has had since the boot, short of four billion of them.
+    pub(crate) fn serial(&self) -> u32 {
+        // SAFETY: The cookie is valid, and this field never changes.
+        unsafe { (*self.0.get()).debug_id }
+    }
+
     pub(crate) fn aux_len(&self) -> usize {
         // SAFETY: The cookie is valid, and this field never changes.
         unsafe { (*self.0.get()).aux_len }.into()
@@ -166,6 +172,14 @@ impl Drop for Claim {
     }
 }
 
+/// A cookie's private data.
+#[pin_data]
+struct Attachment<F> {
+    file: F,
+    #[pin]
+    copying: CopyingReads,
+}
+
 /// The addresses of the volumes and cookies whose private data is ours.
 struct Attached {
     /// The value says whether withdrawal has taken a reference.
@@ -189,11 +203,12 @@ struct Shared<B> {
 /// # Invariants
 ///
 /// The cache's private data is `shared`. That of a volume in `attached` is a boxed
-/// `Option<B::Volume>`, and that of a cookie there a boxed `B::File`. We hold a reference to each
-/// such cookie: operations hold none, and can outlast the client's.
+/// `Option<B::Volume>`, and that of a cookie there a boxed `Attachment<B::File>`. We hold a
+/// reference to each such cookie: operations hold none, and can outlast the client's.
 pub(crate) struct Registration<B: Backend> {
     claim: Claim,
     shared: Pin<KBox<Shared<B>>>,
+    _downloads: DownloadCheck,
 }
 
 impl<B: Backend> Registration<B> {
@@ -208,12 +223,17 @@ impl<B: Backend> Registration<B> {
             volume_freed <- new_condvar!(),
         });
         let shared = KBox::pin_init(shared, gfp())?;
+        let _downloads = DownloadCheck::register()?;
         let ops: &'static bindings::larder_cache_ops = &Callbacks::<B>::OPS;
         let data = core::ptr::from_ref::<Shared<B>>(&shared).cast_mut().cast();
         // SAFETY: The claim is unused. `ops` is static, and `data` lives until after withdrawal.
         to_result(unsafe { bindings::fscache_add_cache(claim.0.as_ptr(), &ops.fscache, data) })?;
         module::expect_callbacks();
-        Ok(Self { claim, shared })
+        Ok(Self {
+            claim,
+            shared,
+            _downloads,
+        })
     }
 
     /// Calls `visit` under the lock with each address in a tree, unlocking in between.
@@ -320,9 +340,11 @@ impl<B: Backend> Callbacks<B> {
     /// # Safety
     ///
     /// `cookie` must be of a `Registration<B>`, and not be withdrawn during `'a`.
-    unsafe fn file<'a>(cookie: *mut bindings::fscache_cookie) -> Option<&'a B::File> {
+    unsafe fn attachment<'a>(
+        cookie: *mut bindings::fscache_cookie,
+    ) -> Option<&'a Attachment<B::File>> {
         // SAFETY: By the invariants of `Registration`, it is that or null.
-        unsafe { (*cookie).cache_priv.cast::<B::File>().as_ref() }
+        unsafe { (*cookie).cache_priv.cast::<Attachment<B::File>>().as_ref() }
     }
 
     /// # Safety
@@ -331,8 +353,9 @@ impl<B: Backend> Callbacks<B> {
     unsafe fn invalidate(cookie: *mut bindings::fscache_cookie) {
         let _nofs = NoFs::enter();
         // SAFETY: By the function's requirements.
-        if let (Some(file), cookie) = unsafe { (Self::file(cookie), Cookie::from_raw(cookie)) } {
-            B::invalidate(file, cookie);
+        let (attachment, cookie) = unsafe { (Self::attachment(cookie), Cookie::from_raw(cookie)) };
+        if let Some(attachment) = attachment {
+            B::invalidate(&attachment.file, cookie);
         }
     }
 
@@ -384,19 +407,25 @@ impl<B: Backend> Callbacks<B> {
             let data = &*(*volume).cache_priv.cast::<Option<B::Volume>>();
             (volume, Self::shared(volume), data, Cookie::from_raw(cookie))
         };
-        let file = data
-            .as_ref()
-            .and_then(|data| KBox::new(B::open_file(data, view)?, gfp()).ok());
+        let file = data.as_ref().and_then(|data| {
+            let file = B::open_file(data, view)?;
+            KBox::pin_init(
+                pin_init!(Attachment { file, copying <- CopyingReads::new() }),
+                gfp(),
+            )
+            .ok()
+        });
         let (Some(file), Ok(node)) = (file, RBTreeNode::new(cookie as usize, (), gfp())) else {
             // SAFETY: This is how a lookup fails.
             unsafe { bindings::fscache_caching_failed(cookie) };
             return false;
         };
-        // SAFETY: Operations wait for the lookup, so nobody else uses the field.
+        // SAFETY: Operations wait for the lookup, so nobody else uses the field. The attachment
+        // is never moved out of its box.
         unsafe {
             bindings::larder_count_object((*volume).cache);
             bindings::larder_get_cookie(cookie);
-            (*cookie).cache_priv = KBox::into_raw(file).cast();
+            (*cookie).cache_priv = KBox::into_raw(Pin::into_inner_unchecked(file)).cast();
         }
         shared.attached.lock().cookies.insert(node);
         true
@@ -421,7 +450,7 @@ impl<B: Backend> Callbacks<B> {
                 .cookies
                 .remove(&(cookie as usize));
             let file = (&raw mut (*cookie).cache_priv).replace(core::ptr::null_mut());
-            drop(KBox::<B::File>::from_raw(file.cast()));
+            drop(KBox::<Attachment<B::File>>::from_raw(file.cast()));
             bindings::larder_assign_bit(bindings::FSCACHE_COOKIE_LOCAL_WRITE, flags, false);
             bindings::larder_put_cookie(cookie);
             bindings::larder_uncount_object((*volume).cache);
@@ -466,8 +495,9 @@ impl<B: Backend> Callbacks<B> {
         let _nofs = NoFs::enter();
         // SAFETY: fscache holds an access to the cookie, which keeps it from being withdrawn.
         unsafe {
-            Self::file((*resources).cache_priv.cast())
-                .is_some_and(|file| netfs::begin(resources, B::begin(file)))
+            Self::attachment((*resources).cache_priv.cast()).is_some_and(|attachment| {
+                netfs::begin(resources, B::begin(&attachment.file), &attachment.copying)
+            })
         }
     }
 }

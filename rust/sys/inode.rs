@@ -45,13 +45,13 @@ impl Inode {
 
     #[allow(clippy::unnecessary_cast)] // Older kernels have an `unsigned long` here.
     pub(crate) fn number(&self) -> u64 {
-        // SAFETY: The inode is valid.
+        // SAFETY: The inode is valid, and this field is set before anyone else can reach it.
         unsafe { (*self.as_raw()).i_ino as u64 }
     }
 
     pub(super) fn mode(&self) -> u32 {
         // SAFETY: The inode is valid.
-        unsafe { (*self.as_raw()).i_mode }.into()
+        unsafe { bindings::larder_inode_mode(self.as_raw()) }.into()
     }
 
     pub(super) fn is_regular(&self) -> bool {
@@ -60,7 +60,7 @@ impl Inode {
 
     pub(super) fn is_roots(&self) -> bool {
         // SAFETY: The inode is valid.
-        unsafe { (*self.as_raw()).i_uid.val == 0 }
+        unsafe { bindings::larder_inode_is_roots(self.as_raw()) }
     }
 
     /// Whether this is a regular file whose page cache holds what the server holds.

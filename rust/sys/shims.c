@@ -243,11 +243,13 @@ size_t larder_iter_visit(struct iov_iter *iter, void *context, iov_step_f step)
 	return iterate_and_advance_kernel(iter, iov_iter_count(iter), context, NULL, step);
 }
 
-/* The queue position of an iterator that stands at the start of a folio. */
-const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot)
+/* The position of an iterator over a queue of folios, or NULL for any other kind. */
+const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot,
+					     size_t *offset)
 {
-	if (!iov_iter_is_folioq(iter) || iter->iov_offset)
+	if (!iov_iter_is_folioq(iter))
 		return NULL;
+	*offset = iter->iov_offset;
 	*slot = iter->folioq_slot;
 	return iter->folioq;
 }
@@ -283,9 +285,10 @@ void larder_iter_mark_uptodate(const struct iov_iter *iter)
 {
 	size_t left = iov_iter_count(iter);
 	unsigned int slot;
-	const struct folio_queue *queue = larder_iter_folios(iter, &slot);
+	size_t offset;
+	const struct folio_queue *queue = larder_iter_folios(iter, &slot, &offset);
 
-	while (queue && left) {
+	while (queue && !offset && left) {
 		struct folio *folio;
 
 		if (slot >= folioq_nr_slots(queue)) {
@@ -300,6 +303,16 @@ void larder_iter_mark_uptodate(const struct iov_iter *iter)
 		flush_dcache_folio(folio);
 		folio_mark_uptodate(folio);
 	}
+}
+
+umode_t larder_inode_mode(const struct inode *inode)
+{
+	return READ_ONCE(inode->i_mode);
+}
+
+bool larder_inode_is_roots(const struct inode *inode)
+{
+	return uid_eq(READ_ONCE(inode->i_uid), GLOBAL_ROOT_UID);
 }
 
 loff_t larder_inode_size(const struct inode *inode)
@@ -508,7 +521,7 @@ static const struct larder_io_ops *io_ops(const struct netfs_cache_resources *cr
 enum netfs_io_source larder_prepare_read_thunk(struct netfs_io_subrequest *subreq,
 					       unsigned long long i_size)
 {
-	bool hit = io_ops(&subreq->rreq->cache_resources)->prepare_read(subreq, i_size);
+	bool hit = io_ops(&subreq->rreq->cache_resources)->prepare_read(subreq);
 
 	return hit ? NETFS_READ_FROM_CACHE : NETFS_DOWNLOAD_FROM_SERVER;
 }

@@ -74,11 +74,14 @@ size_t larder_iter_count(const struct iov_iter *iter);
 size_t larder_iter_read(struct iov_iter *iter, void *out, size_t len);
 size_t larder_iter_visit(struct iov_iter *iter, void *context,
 			 size_t (*step)(void *, size_t, size_t, void *, void *));
-const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot);
+const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot,
+					     size_t *offset);
 void larder_iter_mark_uptodate(const struct iov_iter *iter);
 size_t larder_folioq_step(const struct folio_queue **queue, unsigned int *slot);
 
 /* Inodes */
+umode_t larder_inode_mode(const struct inode *inode);
+bool larder_inode_is_roots(const struct inode *inode);
 loff_t larder_inode_size(const struct inode *inode);
 u64 larder_inode_allocated(struct inode *inode);
 struct timespec64 larder_inode_mtime(const struct inode *inode);
@@ -117,6 +120,22 @@ void larder_count_no_write_space(void);
 void larder_count_no_create_space(void);
 void larder_count_culled(void);
 
+/* client.c */
+typedef void (*larder_download_callback)(struct netfs_io_subrequest *subreq);
+
+bool larder_read_uses_copy(const struct netfs_io_request *rreq,
+			   const struct netfs_cache_resources *cres);
+int larder_watch_downloads(larder_download_callback callback);
+void larder_unwatch_downloads(larder_download_callback callback);
+bool larder_download_is_uptodate(const struct netfs_io_subrequest *subreq);
+void larder_complete_download(struct netfs_io_subrequest *subreq);
+void larder_invalidate_request(struct netfs_io_request *rreq);
+void larder_cancel_caching(struct netfs_io_request *rreq);
+bool larder_would_drop(struct inode *inode);
+u64 larder_9p_opened_path(const struct netfs_io_request *rreq);
+bool larder_smb_was_purged(struct inode *inode);
+int larder_smb_revalidate(struct netfs_io_request *rreq, bool forced);
+
 /*
  * Under CFI, a Rust function cannot be the target of a pointer whose type names
  * a C enum. The thunks take those three places and call the members below.
@@ -128,7 +147,7 @@ struct larder_cache_ops {
 
 struct larder_io_ops {
 	struct netfs_cache_ops netfs;
-	bool (*prepare_read)(struct netfs_io_subrequest *subreq, u64 i_size);
+	bool (*prepare_read)(struct netfs_io_subrequest *subreq);
 	void (*read)(struct netfs_cache_resources *cres, loff_t start, struct iov_iter *iter,
 		     netfs_io_terminated_t done, void *done_data);
 };

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Block devices, their filesystems, and ways to make them fail."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,8 +64,18 @@ class Disk:
 
     def switch(self, target: str) -> None:
         """Change the mapper's target without syncing; {device} is the real disk."""
-        self._dmsetup("load", "--table", self._table(target))
-        self._dmsetup("resume", "--nolockfs")
+        self._load(self._table(target))
+
+    @contextmanager
+    def bad_sector(self, position: int) -> Iterator[None]:
+        """Fail every request for the sector at this byte, for the length of a with block."""
+        bad, device = position // SECTOR, self.raw_device
+        rest = f"{bad + 1} {self._sectors() - bad - 1} linear {device} {bad + 1}"
+        self._load(f"0 {bad} linear {device} 0\n{bad} 1 error\n{rest}")
+        try:
+            yield
+        finally:
+            self.heal()
 
     def fail(self) -> None:
         self.switch("error")
@@ -90,9 +102,15 @@ class Disk:
     def heal(self) -> None:
         self.switch("linear {device} 0")
 
-    def _table(self, target: str) -> str:
-        sectors = int((self._sysfs / "size").read_text())
-        return f"0 {sectors} {target.format(device=self.raw_device)}"
+    def _sectors(self) -> int:
+        return int((self._sysfs / "size").read_text())
 
-    def _dmsetup(self, verb: str, *options: str) -> str:
-        return run("dmsetup", "--noudevsync", verb, self.name, *options).stdout
+    def _table(self, target: str) -> str:
+        return f"0 {self._sectors()} {target.format(device=self.raw_device)}"
+
+    def _load(self, table: str) -> None:
+        self._dmsetup("load", stdin=table)
+        self._dmsetup("resume", "--nolockfs")
+
+    def _dmsetup(self, verb: str, *options: str, stdin: str | None = None) -> str:
+        return run("dmsetup", "--noudevsync", verb, self.name, *options, stdin=stdin).stdout

@@ -123,6 +123,7 @@ pub fn explain(errno: Errno) -> anyhow::Error {
         Errno::OPNOTSUPP => "not on a network filesystem that Larder can cache",
         Errno::NXIO => "its mount does not use this cache",
         Errno::TXTBSY => "it is open for writing, and such files are not cached",
+        Errno::NOTUNIQ => "its SMB mount lacks serverino, so no pin could find the file again",
         Errno::NOSPC => "the cache's limits leave no room for it",
         Errno::AGAIN => "the data did not stay: the file keeps changing, or is read past the cache",
         Errno::IO => "I/O error on the cache's disk or from the server; see the kernel log",

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Shims that reach into netfs's requests and the clients' inodes. */
+
+#include <linux/fs.h>
+#include <linux/fs_context.h>
+#include <net/9p/9p.h>
+#include <net/9p/client.h>
+
+#include "shims.h"
+
+#include <trace/events/netfs.h>
+
+#ifndef CONFIG_TRACEPOINTS
+#error "Larder needs CONFIG_TRACEPOINTS to see short replies"
+#endif
+
+bool larder_read_uses_copy(const struct netfs_io_request *rreq,
+			   const struct netfs_cache_resources *cres)
+{
+	const struct netfs_io_request *copy = READ_ONCE(rreq->copy_to_cache);
+
+	if (IS_ERR_OR_NULL(copy) || &copy->cache_resources != cres)
+		return false;
+	/* The collector drops its reference after its last store to the copy. */
+	return atomic_read_acquire(&rreq->ref.refs) != 0;
+}
+
+static void download_probe(void *callback, struct netfs_io_subrequest *subreq,
+			   enum netfs_sreq_trace what)
+{
+	const struct netfs_cache_ops *ops;
+
+	if (what != netfs_sreq_trace_terminated || subreq->source != NETFS_DOWNLOAD_FROM_SERVER)
+		return;
+	ops = subreq->rreq->cache_resources.ops;
+	if (ops && ops->prepare_read == larder_prepare_read_thunk)
+		((larder_download_callback)callback)(subreq);
+}
+
+int larder_watch_downloads(larder_download_callback callback)
+{
+	return register_trace_netfs_sreq(download_probe, callback);
+}
+
+void larder_unwatch_downloads(larder_download_callback callback)
+{
+	unregister_trace_netfs_sreq(download_probe, callback);
+	tracepoint_synchronize_unregister();
+}
+
+bool larder_download_is_uptodate(const struct netfs_io_subrequest *subreq)
+{
+	pgoff_t first = subreq->start >> PAGE_SHIFT;
+	pgoff_t last = (subreq->start + subreq->len - 1) >> PAGE_SHIFT;
+	struct folio *folio;
+	unsigned long index;
+
+	guard(rcu)();
+	xa_for_each_range(&subreq->rreq->mapping->i_pages, index, folio, first, last)
+		if (xa_is_value(folio) || !folio_test_uptodate(folio))
+			return false;
+	return true;
+}
+
+void larder_complete_download(struct netfs_io_subrequest *subreq)
+{
+	WRITE_ONCE(subreq->transferred, subreq->len);
+}
+
+void larder_invalidate_request(struct netfs_io_request *rreq)
+{
+	fscache_invalidate(fscache_cres_cookie(&rreq->cache_resources), NULL, rreq->i_size, 0);
+}
+
+/* Keep the folios that a read has not unlocked yet from being stored. */
+void larder_cancel_caching(struct netfs_io_request *rreq)
+{
+#ifdef NETFS_RREQ_CANCEL_CACHING
+	set_bit(NETFS_RREQ_CANCEL_CACHING, &rreq->flags);
+#else
+	larder_invalidate_request(rreq);
+#endif
+}
+
+bool larder_would_drop(struct inode *inode)
+{
+	guard(spinlock)(&inode->i_lock);
+	return inode->i_sb->s_op->drop_inode(inode);
+}
+
+/* A read holds the fid of the open file, and the reply to the open has set its qid. */
+u64 larder_9p_opened_path(const struct netfs_io_request *rreq)
+{
+	const struct p9_fid *fid = rreq->netfs_priv;
+
+	return fid->qid.path;
+}
+
+/*
+ * The one public trace of a purge is that cifs_revalidate_mapping() sets the
+ * zero point to the file's size. Moving it one byte further shows the next one,
+ * and is harmless: before the zero point, netfs asks the server.
+ */
+bool larder_smb_was_purged(struct inode *inode)
+{
+	u64 size;
+
+	guard(spinlock)(&inode->i_lock);
+	size = netfs_read_remote_i_size(inode);
+	if (netfs_read_zero_point(inode) > size)
+		return false;
+	netfs_write_zero_point(inode, size + 1);
+	return true;
+}
+
+int larder_smb_revalidate(struct netfs_io_request *rreq, bool forced)
+{
+	struct inode *inode = rreq->inode;
+	/* cifs_getattr() uses no mount. */
+	struct path path = { .dentry = d_find_any_alias(inode) };
+	struct kstat stat = {};
+	int error;
+
+	if (!path.dentry)
+		return -ENOENT;
+	/* With no field asked for, it waits for no folio; ours are locked. */
+	error = inode->i_op->getattr(&nop_mnt_idmap, &path, &stat, 0,
+				     forced ? AT_STATX_FORCE_SYNC : AT_STATX_SYNC_AS_STAT);
+	dput(path.dentry);
+	if (error || i_size_read(inode) == rreq->i_size)
+		return error;
+
+	/* The reader will see the new size, and must not find zeros after the old one. */
+	rreq->i_size = i_size_read(inode);
+	larder_smb_was_purged(inode);
+	invalidate_mapping_pages(rreq->mapping, 0, ULONG_MAX);
+	return 0;
+}

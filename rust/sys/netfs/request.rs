@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a cache may know of netfs's requests, and do with them.
+
+use crate::sys::{bindings, folios::Span, fscache::Cookie, inode::Inode};
+use core::ops::Range;
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+/// Where the first `len` bytes of a read come from. Netfs can be cut only between folios, so a hit
+/// is shortened and a miss lengthened to the nearest such place.
+#[derive(Clone, Copy)]
+pub(crate) enum Decision {
+    Hit { len: usize },
+    Miss { len: usize, store: bool },
+}
+
+/// What reads and writes have in common.
+///
+/// # Invariants
+///
+/// The subrequest is in progress, with an operation open on its cookie. Its folios, being locked
+/// or marked as under write, keep the inode alive.
+pub(crate) struct Request(*mut bindings::netfs_io_subrequest);
+
+impl Request {
+    /// # Safety
+    ///
+    /// The caller must uphold the type invariant.
+    pub(super) unsafe fn from_raw(subrequest: *mut bindings::netfs_io_subrequest) -> Self {
+        Self(subrequest)
+    }
+
+    pub(in crate::sys) fn parent(&self) -> *mut bindings::netfs_io_request {
+        // SAFETY: By the type invariant, the subrequest is valid.
+        unsafe { (*self.0).rreq }
+    }
+
+    fn origin(&self) -> bindings::netfs_io_origin {
+        // SAFETY: A subrequest pins its parent.
+        unsafe { (*self.parent()).origin }
+    }
+
+    pub(crate) fn offset(&self) -> u64 {
+        // SAFETY: By the type invariant, the subrequest is valid.
+        unsafe { (*self.0).start }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        // SAFETY: By the type invariant, the subrequest is valid.
+        unsafe { (*self.0).len }
+    }
+
+    /// From here on netfs fills a miss with zeros, and does not ask the server.
+    pub(crate) fn zero_point(&self) -> u64 {
+        // SAFETY: A subrequest pins its parent, and by the type invariant the inode is alive.
+        unsafe { bindings::larder_zero_point(self.parent()) }
+    }
+
+    fn has_flag(&self, bit: u32) -> bool {
+        // SAFETY: A subrequest pins its parent.
+        unsafe { bindings::larder_test_bit(bit, &raw const (*self.parent()).flags) }
+    }
+
+    /// Whether it fills the page cache for a reader, rather than for a write or a directory.
+    pub(crate) fn is_for_reader(&self) -> bool {
+        matches!(
+            self.origin(),
+            bindings::NETFS_READAHEAD | bindings::NETFS_READPAGE
+        )
+    }
+
+    /// Whether a read offers its fills as it ends, rather than leaving them to writeback.
+    pub(super) fn copies_by_itself(&self) -> bool {
+        self.has_flag(bindings::NETFS_RREQ_USE_PGPRIV2)
+    }
+
+    /// The number by which netfs's own trace events know the request.
+    pub(crate) fn id(&self) -> u32 {
+        // SAFETY: A subrequest pins its parent.
+        unsafe { (*self.parent()).debug_id }
+    }
+
+    pub(crate) fn inode(&self) -> &Inode {
+        // SAFETY: By the type invariant.
+        unsafe { Inode::from_raw((*self.parent()).inode) }
+    }
+
+    pub(crate) fn cookie(&self) -> &Cookie {
+        // SAFETY: By the type invariant.
+        unsafe { Cookie::from_raw((*self.parent()).cache_resources.cache_priv.cast()) }
+    }
+}
+
+/// A window of read-ahead that has yet to be issued.
+///
+/// # Invariants
+///
+/// The request is valid, and its folios are locked.
+pub(crate) struct ReadAhead(*const bindings::netfs_io_request);
+
+impl ReadAhead {
+    /// # Safety
+    ///
+    /// The caller must uphold the type invariant.
+    pub(super) unsafe fn from_raw(request: *const bindings::netfs_io_request) -> Self {
+        Self(request)
+    }
+
+    pub(crate) fn bytes(&self) -> Range<u64> {
+        // SAFETY: By the type invariant.
+        let (start, len) = unsafe { ((*self.0).start, (*self.0).len) };
+        start..start.saturating_add(len)
+    }
+
+    pub(crate) fn inode(&self) -> &Inode {
+        // SAFETY: By the type invariant.
+        unsafe { Inode::from_raw((*self.0).inode) }
+    }
+
+    /// For each page, whether it has the mark that triggers the next window.
+    fn marks(&self) -> impl Iterator<Item = bool> + '_ {
+        // SAFETY: By the type invariant, and the offset is within the request.
+        let mark = |offset| unsafe { bindings::larder_has_readahead_mark(self.0, offset) };
+        self.bytes().step_by(PAGE_SIZE).map(mark)
+    }
+
+    /// Whether it runs ahead of a reader whom the kernel has found to be sequential.
+    pub(crate) fn is_sequential(&self) -> bool {
+        self.marks().next() == Some(true)
+    }
+
+    /// Whether the kernel means to follow it with another. After random advice it does not.
+    pub(crate) fn has_successor(&self) -> bool {
+        self.marks().any(|mark| mark)
+    }
+
+    /// The mount's `read_ahead_kb`, in bytes.
+    pub(crate) fn limit(&self) -> u64 {
+        // SAFETY: By the type invariant. A superblock keeps its device while it has inodes.
+        unsafe { bindings::larder_readahead_limit(self.0) }
+    }
+
+    pub(crate) fn has_large_folios(&self) -> bool {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::larder_has_large_folios(self.0) }
+    }
+}
+
+/// What remains of a read. It stays with the task that issues the read.
+///
+/// # Invariants
+///
+/// The subrequest is that of a `prepare_read` call which has not returned.
+pub(crate) struct ReadRequest<'a>(&'a Request);
+
+impl<'a> ReadRequest<'a> {
+    /// # Safety
+    ///
+    /// The caller must uphold the type invariant.
+    pub(super) unsafe fn new(request: &'a Request) -> Self {
+        Self(request)
+    }
+
+    pub(crate) fn request(&self) -> &'a Request {
+        self.0
+    }
+
+    /// The size that netfs believes the file to have.
+    pub(crate) fn file_size(&self) -> u64 {
+        // SAFETY: A subrequest pins its parent, and only the issuing task changes the field.
+        unsafe { (*self.0.parent()).i_size }
+    }
+
+    /// Where the read stands: a queue of folios, a slot in it, and an offset in that folio.
+    fn position(&self) -> (*const bindings::folio_queue, c_uint, usize) {
+        let (mut slot, mut offset) = (0, 0);
+        // SAFETY: The parent's iterator is valid, and only the issuing task advances it.
+        let queue = unsafe {
+            let iter = &raw const (*self.0.parent()).buffer.iter;
+            bindings::larder_iter_folios(iter, &mut slot, &mut offset)
+        };
+        (queue, slot, offset)
+    }
+
+    /// The distances between the places where the read may be cut. Each is the rest of one folio,
+    /// or of two that netfs must not be cut between.
+    pub(crate) fn steps(&self) -> impl Iterator<Item = usize> + '_ {
+        let (mut queue, mut slot, mut offset) = self.position();
+        core::iter::from_fn(move || {
+            // SAFETY: The part of the queue that has not been issued yet stays as it is.
+            let size = unsafe { bindings::larder_folioq_step(&mut queue, &mut slot) };
+            Some(size.saturating_sub(core::mem::take(&mut offset))).filter(|&size| size > 0)
+        })
+    }
+
+    /// The nearest decision that netfs can carry out safely.
+    pub(super) fn fit(&self, decision: Decision) -> Decision {
+        let whole = self.0.len();
+        let divisible = self.0.is_for_reader();
+        let cuts = self.steps().filter(|_| divisible).scan(0, |end, size| {
+            *end += size;
+            Some(*end)
+        });
+        // NFS would fetch the whole folio for the miss before, and race with the hit.
+        let inside_folio = self.position().2 != 0;
+        let hit = match decision {
+            Decision::Miss { len, store } if len >= whole => {
+                return Decision::Miss { len: whole, store };
+            }
+            Decision::Miss { len, store } => {
+                let end = cuts.take_while(|&cut| cut < whole).find(|&cut| cut >= len);
+                return Decision::Miss {
+                    len: end.unwrap_or(whole),
+                    store,
+                };
+            }
+            Decision::Hit { .. } if inside_folio => None,
+            Decision::Hit { len } if len >= whole => Some(whole),
+            Decision::Hit { len } => cuts.take_while(|&cut| cut <= len).last(),
+        };
+        hit.map_or(
+            Decision::Miss {
+                len: whole,
+                store: false,
+            },
+            |len| Decision::Hit { len },
+        )
+    }
+}
+
+/// Data offered to the cache. Dropping it reports success, whether it was stored or not.
+pub(crate) struct WriteRequest {
+    request: Request,
+    span: Span,
+}
+
+// SAFETY: Netfs lets any thread read the folios and complete the write.
+unsafe impl Send for WriteRequest {}
+
+impl WriteRequest {
+    /// The most that one request carries, which bounds the walk to a place in it.
+    pub(super) const MAX_LEN: usize = 8 << 20;
+
+    /// # Safety
+    ///
+    /// `subrequest` must be that of an `issue_write` call, which this takes over.
+    pub(super) unsafe fn from_raw(subrequest: *mut bindings::netfs_io_subrequest) -> Self {
+        // SAFETY: Netfs keeps the folios until the completion.
+        let span = unsafe { Span::from_raw(&raw const (*subrequest).io_iter) };
+        Self {
+            request: Request(subrequest),
+            span,
+        }
+    }
+
+    pub(crate) fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// Whether the data came from the server, with no local change in the request so far.
+    pub(crate) fn is_fill(&self) -> bool {
+        match self.request.origin() {
+            bindings::NETFS_PGPRIV2_COPY_TO_CACHE => true,
+            bindings::NETFS_WRITEBACK => {
+                !self.request.has_flag(bindings::NETFS_RREQ_UPLOAD_TO_SERVER)
+            }
+            _ => false,
+        }
+    }
+
+    /// Appends a copy of a part to `out`, which must have the capacity.
+    pub(crate) fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
+        self.span.copy_to(offset, len, out)
+    }
+}
+
+impl Drop for WriteRequest {
+    fn drop(&mut self) {
+        let len = self.request.len() as isize;
+        // SAFETY: The subrequest is in progress, and this is its one completion.
+        unsafe { bindings::netfs_write_subrequest_terminated(self.request.0.cast(), len) }
+    }
+}
