@@ -21,6 +21,7 @@ use crate::{
     store::{health::Condition, Mount, Refusal, Store},
     sys::{
         clock,
+        errno::Cause,
         folios::Folios,
         fscache::{self, Cookie},
         hash,
@@ -112,8 +113,16 @@ impl fscache::Backend for Backend {
 
     fn open_volume(&self, volume: &fscache::Volume) -> Option<MountedVolume> {
         let mount = self.0.store.mount(volume.key(), &volume.coherency());
-        let mount = mount.inspect_err(|error| {
-            pr_warn!("cannot add a volume ({error:?}); its mount is not cached\n")
+        let mount = mount.inspect_err(|&error| {
+            let why = "cannot add a mount to the cache's table of volumes";
+            if error == ENOSPC {
+                pr_warn!("{why}: the table is full; the mount is not cached\n")
+            } else {
+                pr_warn!(
+                    "{why}: {}; the mount is not cached\n",
+                    format_args!("{}", Cause(error))
+                )
+            }
         });
         Some(MountedVolume {
             cache: self.0.clone(),

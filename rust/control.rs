@@ -56,6 +56,16 @@ impl Parameters for Control {
     fn set(&mut self, name: &[u8], value: &[u8]) -> Result {
         let mut config = self.config;
         config.set(name, value)?;
+        if let (b"dir", Phase::Active { running, .. }) = (name, &mut self.phase) {
+            let again = running
+                .as_ref()
+                .filter(|_| config.is_same_cache(&self.config));
+            if again.map_or(Ok(false), |again| again.must_move(&config))? {
+                // It is stopped first, and stays so if the new directory is refused.
+                *running = None;
+                self.config.set(b"dir", b"")?;
+            }
+        }
         match &mut self.phase {
             Phase::Loading => (),
             Phase::Unloading => return Err(ENODEV),

@@ -6,6 +6,7 @@
 
 mod backend;
 mod control;
+mod home;
 #[cfg(larder_kunit)]
 mod kunit;
 mod local_disk;

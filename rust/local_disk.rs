@@ -3,28 +3,27 @@
 //! The real disk: a directory on a local filesystem.
 
 use crate::{
+    home::Home,
     platform::prelude::*,
     store::{
         disk::{Disk, DiskFile, Job, Mode, Pages, Space, Task, Transfer},
         format::FileName,
         Source,
     },
-    sys::{
-        directory::Directory, errno::EOPNOTSUPP, file::File, folios::Folios, netfs::WriteRequest,
-        task::Queue,
-    },
+    sys::{errno::EOPNOTSUPP, file::File, folios::Folios, netfs::WriteRequest, task::Queue},
 };
-use kernel::str::CString;
+use core::{fmt::Display, pin::Pin};
+use kernel::alloc::KBox;
 
 pub(crate) struct LocalDisk {
-    directory: Directory,
+    pub(crate) home: Pin<KBox<Home>>,
     readers: Queue,
 }
 
 impl LocalDisk {
-    pub(crate) fn new(directory: Directory) -> Result<Self> {
+    pub(crate) fn new(home: Pin<KBox<Home>>) -> Result<Self> {
         let readers = Queue::new(c"larder-read")?;
-        Ok(Self { directory, readers })
+        Ok(Self { home, readers })
     }
 
     /// Waits for workers that have completed their reads to let go of the store.
@@ -33,37 +32,24 @@ impl LocalDisk {
     }
 }
 
-fn text(name: FileName) -> Result<CString> {
-    CString::try_from_fmt(format_args!("{name}"))
-}
-
 impl Disk for LocalDisk {
     type File = File;
     type Pages = Folios;
 
     fn open(&self, name: FileName, mode: Mode) -> Result<File> {
-        // The small tables change a slot at a time, which the page cache gathers.
-        let direct = matches!(name, FileName::Segment(_));
-        self.directory
-            .open(&text(name)?, mode == Mode::Write, direct)
+        self.home.open_file(name, mode == Mode::Write)
     }
 
     fn remove(&self, name: FileName) -> Result {
-        self.directory.remove(&text(name)?)
+        self.home.remove(name)
     }
 
     fn list(&self) -> Result<Vec<FileName>> {
-        let mut names = Vec::new();
-        self.directory.list(|name| match FileName::parse(name) {
-            Some(name) => Ok(names.push(name)?),
-            None => Ok(()),
-        })?;
-        Ok(names)
+        self.home.list().map(Vec)
     }
 
     fn space(&self) -> Result<Space> {
-        let [bytes, inodes] = self.directory.supplies()?;
-        let directory = self.directory.allocated();
+        let ([bytes, inodes], directory) = self.home.supplies()?;
         Ok(Space {
             bytes,
             inodes,
@@ -72,7 +58,19 @@ impl Disk for LocalDisk {
     }
 
     fn is_frozen(&self) -> bool {
-        self.directory.is_frozen()
+        self.home.is_frozen()
+    }
+
+    fn restore(&self) -> Result {
+        self.home.restore()
+    }
+
+    fn take_lost_segments(&self) -> Result<Vec<u32>> {
+        self.home.take_lost_segments().map(Vec)
+    }
+
+    fn explain(&self, error: Error) -> impl Display {
+        self.home.explain(error)
     }
 
     fn defer<J: Job>(&self, task: Task<J>) {

@@ -8,8 +8,9 @@ mod memory;
 mod sync;
 
 pub(crate) use crate::sys::{
-    directory::Supply,
+    errno::Cause,
     hash::{random, xxh64, xxh64 as block_checksum, KeyedHash},
+    location::Supply,
     memory::Reclaimable,
     percpu::Counters,
     sort,
@@ -26,7 +27,7 @@ pub(crate) mod prelude {
         memory::{new_arc, new_box, new_unique_arc, Box, Bytes, Vec},
         sync::{new_mutex, Condvar, Mutex},
     };
-    pub(crate) use crate::sys::errno::{ENAMETOOLONG, ENODATA, EPROTO};
+    pub(crate) use crate::sys::errno::{EDQUOT, ENAMETOOLONG, ENODATA, EPROTO};
     pub(crate) use core::ffi::CStr;
     pub(crate) use kernel::{
         alloc::AllocError,

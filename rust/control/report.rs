@@ -51,7 +51,11 @@ impl CacheReport for Stats {
         writeln!(
             out,
             "state {}",
-            store.map_or("stopped", |store| store.health.state())
+            store.map_or("stopped", |store| if store.disk.home.is_hidden() {
+                "hidden"
+            } else {
+                store.health.state()
+            })
         )?;
         for &(flow, name) in Flow::ALL {
             let (bytes, requests) = store.map_or((0, 0), |store| store.metrics.flows.get(flow));

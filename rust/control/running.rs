@@ -5,19 +5,21 @@
 use super::{config::Config, Current};
 use crate::{
     backend::{Backend, Cache},
+    home::Home,
     local_disk::LocalDisk,
-    store::{format::DIRECTORY, Store, Writer},
+    store::{Store, Writer},
     sys::{
-        directory::{Directory, Location},
-        errno::{ELOOP, EOPNOTSUPP, EPROTO},
+        errno::{Cause, EOPNOTSUPP, EPROTO},
         file,
         fscache::{self, Claim, Registration},
+        location::Location,
         memory::{no_fs_scope, Shrinker},
         power::Notifier,
         thread::Thread,
+        trouble::Trouble,
     },
 };
-use kernel::{prelude::*, str::CString, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 /// Logs why the cache cannot start, and evaluates to the error.
 macro_rules! refuse {
@@ -32,7 +34,7 @@ fn find_location(config: &Config) -> Result<Location> {
     let location = Location::find(config.dir.as_cstr()).map_err(|error| match error {
         _ if error == ENOENT => refuse!(error, "the directory {dir} does not exist"),
         _ if error == ENOTDIR => refuse!(error, "{dir} is not a directory"),
-        _ => refuse!(error, "cannot look up {dir} ({error:?})"),
+        _ => refuse!(error, "cannot look up {dir}: {}", Cause(error)),
     })?;
     if !location.is_on_ext() {
         let kind = location.filesystem_name().to_str().unwrap_or_default();
@@ -54,7 +56,11 @@ fn claim_tag(config: &Config) -> Result<Claim> {
             error,
             "another backend holds the mounts: the tag {tag} is in use; stop cachefilesd first"
         ),
-        _ => refuse!(error, "cannot register with fscache ({error:?})"),
+        _ => refuse!(
+            error,
+            "cannot register the tag {tag} with fscache: {}",
+            Cause(error)
+        ),
     })?;
     if claim.is_shadowed() {
         return Err(refuse!(
@@ -65,49 +71,23 @@ fn claim_tag(config: &Config) -> Result<Claim> {
     Ok(claim)
 }
 
-fn open_directory(config: &Config, location: &Location) -> Result<Directory> {
-    let (dir, label) = (config.dir.as_str(), config.secctx.as_str());
+fn open_home(
+    config: &Config,
+    location: &Location,
+    trouble: &Arc<Trouble>,
+) -> Result<Pin<KBox<Home>>> {
+    let label = config.secctx.as_str();
     let credentials = location
         .credentials(label.as_bytes())
         .map_err(|error| match error {
             _ if error == EOPNOTSUPP => {
                 refuse!(error, "secctx is set, but no security module takes a label")
             }
-            _ => refuse!(error, "cannot act under secctx '{label}' ({error:?})"),
+            _ if error == EINVAL => refuse!(error, "secctx '{label}' is not a valid label"),
+            _ => refuse!(error, "cannot act under secctx '{label}': {}", Cause(error)),
         })?;
-    let name = CString::try_from_fmt(format_args!("{DIRECTORY}"))?;
-    let directory = location
-        .enter(&name, &credentials)
-        .map_err(|error| match error {
-            _ if error == ENOTDIR || error == ELOOP => refuse!(
-                error,
-                "{dir}/{DIRECTORY} is a symlink, or otherwise not a directory"
-            ),
-            _ if error == EACCES || error == EPERM => {
-                refuse!(error, "access to {dir}/{DIRECTORY} is denied; check secctx")
-            }
-            _ => refuse!(error, "cannot open or create {dir}/{DIRECTORY} ({error:?})"),
-        })?;
-    if !directory.is_private_to_root() {
-        return Err(refuse!(
-            EPERM,
-            "{dir}/{DIRECTORY} is not root's own: it must be owned by root, with mode 0700"
-        ));
-    }
-    if !directory.is_beside(location) {
-        return Err(refuse!(
-            EXDEV,
-            "{dir}/{DIRECTORY} is a mount point; give it as dir instead"
-        ));
-    }
-    directory.try_lock().map_err(|error| match error {
-        _ if error == EAGAIN => refuse!(
-            EBUSY,
-            "the cache in {dir} is in use: something else has it locked"
-        ),
-        _ => refuse!(error, "cannot lock {dir}/{DIRECTORY} ({error:?})"),
-    })?;
-    Ok(directory)
+    Home::open(config.dir.as_cstr(), location, credentials, trouble)
+        .inspect_err(|&error| refuse!((), "{}", trouble.explain(error)))
 }
 
 /// A cache and all that runs for it. Dropping it stops them in order.
@@ -141,14 +121,15 @@ impl Running {
         let (dir, settings) = (config.dir.as_str(), config.settings()?);
         let location = find_location(config)?;
         let claim = claim_tag(config)?;
-        let disk = LocalDisk::new(open_directory(config, &location)?)?;
+        let trouble = Trouble::new()?;
+        let disk = LocalDisk::new(open_home(config, &location, &trouble)?)?;
 
         no_fs_scope!();
         let writer =
             Writer::open(disk, settings, fscache::count_culled).map_err(|error| match error {
                 // The store has said which format it found.
                 _ if error == EPROTO => error,
-                _ => refuse!(error, "cannot open the cache in {dir} ({error:?})"),
+                _ => refuse!(error, "{}", trouble.explain(error)),
             })?;
         let cache = Cache::new(writer.store().clone(), config.settle)?;
         let mut running = Self {
@@ -178,6 +159,19 @@ impl Running {
         );
         current.set(Some(cache));
         Ok(Some(running))
+    }
+
+    /// Whether `dir` has come to name another directory, as when a disk is mounted on it.
+    pub(super) fn must_move(&self, config: &Config) -> Result<bool> {
+        if self.cache.store.disk.home.is_at(&find_location(config)?) {
+            return Ok(false);
+        }
+        pr_info!(
+            "{} is another directory now; leaving {} MiB in the old one\n",
+            config.dir.as_str(),
+            self.cache.store.usage().disk_bytes >> 20
+        );
+        Ok(true)
     }
 
     /// Returns once the new limits hold, unless the disk is sick.

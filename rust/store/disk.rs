@@ -3,8 +3,9 @@
 //! What the store needs of a disk, so that tests can simulate one.
 
 use super::{fill::Source, format::FileName};
-use crate::platform::prelude::*;
+use crate::platform::{prelude::*, Cause};
 pub(crate) use crate::platform::{Job, Supply, Task, Transfer};
+use core::fmt::Display;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -34,6 +35,22 @@ pub(crate) trait Disk: Send + Sync + Sized + 'static {
 
     /// Whether a write would block until somebody thaws the filesystem.
     fn is_frozen(&self) -> bool;
+
+    /// Puts back what something else has removed, except for segments.
+    fn restore(&self) -> Result {
+        Ok(())
+    }
+
+    /// The numbers, in order, of the segment files that something else has removed or replaced
+    /// since the last call.
+    fn take_lost_segments(&self) -> Result<Vec<u32>> {
+        Ok(Vec::new())
+    }
+
+    /// Says which operation has just failed with `error`, on which file, and why.
+    fn explain(&self, error: Error) -> impl Display {
+        Cause(error)
+    }
 
     /// Resumes `task` where it may wait.
     fn defer<J: Job>(&self, task: Task<J>);

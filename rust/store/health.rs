@@ -26,6 +26,8 @@ pub(crate) enum Condition {
     Suspended = 8,
     /// The writer is to return.
     Finished = 16,
+    /// The cause of `NoRoom` or `Failing` is that the filesystem lacks blocks or inodes.
+    Full = 32,
 }
 
 /// Lets a message through once a minute.
@@ -145,9 +147,16 @@ impl Health {
     }
 
     pub(super) fn check_conditions(&self) -> Result<(), Refusal> {
-        match self.conditions.load(Acquire) {
+        let conditions = self.conditions.load(Acquire);
+        let (no_room, full) = (Condition::NoRoom as u32, Condition::Full as u32);
+        let failing_for_space = if conditions & full != 0 {
+            Condition::Failing as u32
+        } else {
+            0
+        };
+        match conditions {
             0 => Ok(()),
-            conditions if conditions == Condition::NoRoom as u32 => Err(Refusal::Space),
+            _ if conditions & !(no_room | full | failing_for_space) == 0 => Err(Refusal::Space),
             _ => Err(Refusal::Disk),
         }
     }
@@ -157,6 +166,8 @@ impl Health {
             "suspended"
         } else if self.is_stalled(now()) {
             "stalled"
+        } else if self.is(Condition::Full) && !self.is(Condition::Frozen) {
+            "full"
         } else if self.is_failing() {
             "failing"
         } else {

@@ -7,6 +7,7 @@ use super::{
     disk::{Disk, Job, Pages, Task, Transfer},
     extents::blocks_of,
     fill::by_chunk,
+    format::FileName,
     log::Stream,
     metrics::Count,
     object::Object,
@@ -14,7 +15,7 @@ use super::{
     segment::Segment,
     Store,
 };
-use crate::platform::{now, prelude::*};
+use crate::platform::{now, prelude::*, Cause};
 use core::ops::Range;
 
 /// A read is stored again in order if it gathered this many runs, this short on average.
@@ -134,10 +135,13 @@ impl<D: Disk> Store<D> {
         segment: &Segment<D::File>,
         error: ReadError,
     ) -> ReadError {
+        if !matches!(error, ReadError::Checksum | ReadError::Io(_)) {
+            return error;
+        }
+        let Some(file) = segment.file_number().map(FileName::Segment) else {
+            return ReadError::Gone;
+        };
         match error {
-            ReadError::Checksum | ReadError::Io(_) if segment.handle().is_none() => {
-                return ReadError::Gone
-            }
             ReadError::Checksum => {
                 self.metrics.add(Count::ChecksumFailures, 1);
                 self.windows.lock().forget(segment.sequence);
@@ -145,7 +149,7 @@ impl<D: Disk> Store<D> {
                 self.stop_filling(segment);
                 if self.health.damage.allows() {
                     pr_warn!(
-                        "cached data failed its checksum; fetching it from the server instead\n"
+                        "cached data in {} failed its checksum; fetching it from the server instead\n", format_args!("{file}")
                     );
                 }
             }
@@ -153,7 +157,8 @@ impl<D: Disk> Store<D> {
                 self.metrics.add(Count::IoErrors, 1);
                 if self.health.read_errors.allows() {
                     pr_warn!(
-                        "cannot read the cache ({cause:?}); fetching from the server instead\n"
+                        "cannot read the cache's {}; fetching from the server instead\n",
+                        format_args!("{file}: {}", Cause(cause))
                     );
                 }
             }

@@ -86,6 +86,10 @@ impl<F> Segment<F> {
             .map(|(_, handle)| handle.clone())
     }
 
+    pub(super) fn file_number(&self) -> Option<u32> {
+        self.state.lock().file.as_ref().map(|(file, _)| file.number)
+    }
+
     pub(super) fn members(&self) -> impl Iterator<Item = Member> + '_ {
         (0..).map_while(|index| self.state.lock().members.get(index).copied())
     }
@@ -107,6 +111,11 @@ impl<F> SegmentTable<F> {
 
     pub(super) fn count(&self) -> u32 {
         (self.segments.len() - self.free.len()) as u32
+    }
+
+    /// Every segment has one of these.
+    pub(super) fn numbers(&self) -> core::ops::Range<u32> {
+        0..self.segments.len() as u32
     }
 
     fn take_number(&mut self) -> Result<u32, AllocError> {

@@ -4,6 +4,7 @@
 
 mod commit;
 mod evict;
+mod losses;
 mod output;
 mod recovery;
 mod space;
@@ -28,6 +29,10 @@ const SPACE_POLL: u64 = 2 * SECOND;
 const THAW_POLL: u64 = SECOND / 4;
 const MAX_RETRY_DELAY: u64 = 8 * SECOND;
 
+fn is_for_want_of_space(error: Error) -> bool {
+    error == ENOSPC || error == EDQUOT
+}
+
 pub(crate) struct Writer<D: Disk> {
     store: Arc<Store<D>>,
     files: Files,
@@ -35,6 +40,8 @@ pub(crate) struct Writer<D: Disk> {
     open: Vec<OpenSegment<D>>,
     /// Changes to the objects file that a failed commit has left over.
     changes: Option<Changes>,
+    /// False for a new cache until there is space to write it.
+    has_superblock: bool,
     next_poll: u64,
     next_retry: u64,
     /// Non-zero from a failure until data has been committed again.
@@ -48,6 +55,7 @@ impl<D: Disk> Writer<D> {
             files: Files::new(),
             open: Vec::new(),
             changes: None,
+            has_superblock: true,
             next_poll: 0,
             next_retry: 0,
             retry_delay: 0,
@@ -125,6 +133,14 @@ impl<D: Disk> Writer<D> {
             // On a full filesystem, no commit may succeed until space has been given back.
             self.measure()?;
             self.cull()?;
+            self.publish();
+        }
+        self.recover_losses()?;
+        if !self.has_superblock {
+            recovery::write_superblock(&self.store.disk, self.store.secret)?;
+            self.has_superblock = true;
+        }
+        if retrying {
             // Something to write shows whether the disk is back, before any fill is risked.
             self.store.volumes.lock().changed = true;
             self.store.mark_dirty(VolumeRecord::SIZE as u64);
@@ -155,13 +171,17 @@ impl<D: Disk> Writer<D> {
 
     /// Gives up on all that is not committed, and returns when to try the disk again.
     fn fail(&mut self, error: Error) -> u64 {
+        self.store
+            .health
+            .set(Condition::Full, is_for_want_of_space(error));
         self.store.health.set(Condition::Failing, true);
         if error != ENOMEM {
             self.store.metrics.add(Count::IoErrors, 1);
         }
         if self.retry_delay == 0 {
             pr_warn!(
-                "cannot write to the cache ({error:?}); storing nothing until that works again\n"
+                "{}; storing nothing for now\n",
+                format_args!("{}", self.store.disk.explain(error))
             );
         }
         self.abandon_uncommitted();

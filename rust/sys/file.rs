@@ -2,11 +2,14 @@
 
 //! Synchronous I/O on the cache's own files.
 
-use super::{bindings, cred::Credentials, inode::Inode, memory::gfp};
+use super::{
+    bindings, cred::Credentials, inode::Inode, location::Location, memory::gfp, trouble::Trouble,
+};
 use core::{mem::MaybeUninit, ptr::NonNull};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
+    str::CString,
     sync::Arc,
 };
 
@@ -23,6 +26,8 @@ pub(super) fn to_count(value: isize) -> Result<usize> {
 pub(crate) struct File {
     file: NonNull<bindings::file>,
     pub(super) credentials: Arc<Credentials>,
+    /// Its path, and where its failures are noted.
+    reporting: Option<(CString, Arc<Trouble>)>,
 }
 
 // SAFETY: A file can be used and put from any thread.
@@ -60,7 +65,43 @@ impl File {
         Ok(Self {
             file: NonNull::new(from_err_ptr(file)?).ok_or(EINVAL)?,
             credentials: credentials.clone(),
+            reporting: None,
         })
+    }
+
+    /// Has its failures noted in `trouble`, as those of `path`.
+    pub(crate) fn reporting(mut self, path: CString, trouble: &Arc<Trouble>) -> Self {
+        self.reporting = Some((path, trouble.clone()));
+        self
+    }
+
+    fn failed(&self, action: &str, error: Error) -> Error {
+        self.reporting.as_ref().map_or(error, |(path, trouble)| {
+            trouble.cannot(action, path.to_str().unwrap_or_default(), error)
+        })
+    }
+
+    pub(crate) fn location(&self) -> Location {
+        // SAFETY: The path of an open file is valid, and its dentry positive.
+        unsafe { Location::from_raw(self.path()) }
+    }
+
+    fn is_direct(&self) -> bool {
+        // SAFETY: The file is valid, and nobody else has it to change its flags.
+        unsafe { (*self.as_raw()).f_flags & bindings::O_DIRECT != 0 }
+    }
+
+    /// Keeps a read that ext4 buffers from loading more than [`Self::drop_pages`] will drop.
+    pub(super) fn forbid_readahead(&self) -> Result {
+        // SAFETY: The file is valid.
+        to_result(unsafe { bindings::larder_forbid_readahead(self.as_raw()) })
+    }
+
+    /// Follows direct I/O. Where ext4 cannot do that, as with `data=journal`, it silently goes
+    /// through the page cache, which no limit of ours covers. This sleeps only in that case.
+    pub(super) fn drop_pages(&self, position: i64, len: usize, written: bool) -> Result {
+        // SAFETY: The file is valid.
+        to_result(unsafe { bindings::larder_drop_pages(self.as_raw(), position, len, written) })
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::file {
@@ -103,7 +144,7 @@ impl File {
         let (iocb, iter) = (iocb.as_mut_ptr(), iter.as_mut_ptr());
         // SAFETY: The shims initialise both structures. The I/O is synchronous, so it is over
         // before they and the parts go away.
-        to_count(self.credentials.apply(|| unsafe {
+        let count = to_count(self.credentials.apply(|| unsafe {
             bindings::larder_kiocb_init(iocb, self.as_raw(), position, false);
             bindings::larder_kvec_iter(iter, read, parts.as_ptr(), parts.len(), len);
             if read {
@@ -111,7 +152,11 @@ impl File {
             } else {
                 bindings::vfs_iocb_iter_write(self.as_raw(), iocb, iter)
             }
-        }))
+        }))?;
+        if self.is_direct() {
+            self.drop_pages(position, count, !read)?;
+        }
+        Ok(count)
     }
 
     /// Reads `len` bytes, or up to the end of the file.
@@ -123,7 +168,12 @@ impl File {
             iov_len: len,
         };
         // SAFETY: The buffer has room for `len` bytes.
-        let count = unsafe { self.transfer(true, position, &[part]) }?;
+        let count = unsafe { self.transfer(true, position, &[part]) }.inspect_err(|&error| {
+            // Readers of segments report for themselves, and would displace the writer's note.
+            if !self.is_direct() {
+                self.failed("read", error);
+            }
+        })?;
         // SAFETY: The read initialised `count` bytes, which is at most `len`.
         unsafe { buffer.inc_len(count) };
         Ok(buffer)
@@ -140,16 +190,18 @@ impl File {
             vectors.push(vector, gfp())?;
         }
         // SAFETY: The vectors describe slices, which are only read.
-        let count = unsafe { self.transfer(false, position, &vectors) }?;
-        let complete = count == parts.iter().map(|part| part.len()).sum();
-        complete.then_some(()).ok_or(ENOSPC)
+        let count = unsafe { self.transfer(false, position, &vectors) };
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        count
+            .and_then(|count| (count == len).then_some(()).ok_or(ENOSPC))
+            .map_err(|error| self.failed("write", error))
     }
 
     pub(crate) fn set_size(&self, size: u64) -> Result {
         let size = i64::try_from(size)?;
         // SAFETY: The path of an open file is valid.
         let truncate = || unsafe { bindings::vfs_truncate(self.path(), size) };
-        to_result(self.credentials.apply(truncate))
+        to_result(self.credentials.apply(truncate)).map_err(|error| self.failed("resize", error))
     }
 
     /// Reserves disk space for the first `size` bytes.
@@ -157,14 +209,14 @@ impl File {
         let size = i64::try_from(size)?;
         // SAFETY: The file is valid.
         let fallocate = || unsafe { bindings::vfs_fallocate(self.as_raw(), 0, 0, size) };
-        to_result(self.credentials.apply(fallocate))
+        to_result(self.credentials.apply(fallocate)).map_err(|error| self.failed("allocate", error))
     }
 
     /// Does an `fdatasync`.
     pub(crate) fn sync(&self) -> Result {
         // SAFETY: The file is valid.
         let fdatasync = || unsafe { bindings::vfs_fsync(self.as_raw(), 1) };
-        to_result(self.credentials.apply(fdatasync))
+        to_result(self.credentials.apply(fdatasync)).map_err(|error| self.failed("sync", error))
     }
 }
 

@@ -4,9 +4,11 @@
 #include <linux/backing-dev-defs.h>
 #include <linux/blkdev.h>
 #include <linux/cred.h>
+#include <linux/fadvise.h>
 #include <linux/filelock.h>
 #include <linux/init_task.h>
 #include <linux/iov_iter.h>
+#include <linux/iversion.h>
 #include <linux/kthread.h>
 #include <linux/module.h>
 #include <linux/mount.h>
@@ -175,7 +177,23 @@ void larder_end_dirop(struct dentry *dentry)
 	end_dirop(dentry);
 }
 
-int larder_try_flock(struct file *file)
+bool larder_dentry_name(struct dentry *dentry, char *name, size_t size)
+{
+	guard(spinlock)(&dentry->d_lock);
+	return !d_unlinked(dentry) && strscpy(name, dentry->d_name.name, size) >= 0;
+}
+
+/* The version moves before the dentries do, and both under the directory's lock. */
+bool larder_directory_version(struct inode *dir, u64 *version)
+{
+	if (!inode_trylock_shared(dir))
+		return false;
+	*version = inode_query_iversion(dir);
+	inode_unlock_shared(dir);
+	return true;
+}
+
+int larder_try_flock(struct file *file, bool take)
 {
 	struct file_lock lock;
 
@@ -183,9 +201,29 @@ int larder_try_flock(struct file *file)
 	lock.c.flc_file = file;
 	lock.c.flc_owner = file;
 	lock.c.flc_flags = FL_FLOCK;
-	lock.c.flc_type = F_WRLCK;
+	lock.c.flc_type = take ? F_WRLCK : F_UNLCK;
 	lock.fl_end = OFFSET_MAX;
 	return locks_lock_file_wait(file, &lock);
+}
+
+int larder_forbid_readahead(struct file *file)
+{
+	return vfs_fadvise(file, 0, 0, POSIX_FADV_RANDOM);
+}
+
+int larder_drop_pages(struct file *file, loff_t pos, size_t len, bool written)
+{
+	struct address_space *mapping = file->f_mapping;
+	loff_t last = pos + len - 1;
+	int error = 0;
+
+	if (!len || !READ_ONCE(mapping->nrpages))
+		return 0;
+	if (written)
+		error = filemap_write_and_wait_range(mapping, pos, last);
+	/* This fails only for a page that is being written again, and will be dropped then. */
+	invalidate_inode_pages2_range(mapping, pos >> PAGE_SHIFT, last >> PAGE_SHIFT);
+	return error;
 }
 
 bool larder_disk_takes_nowait(const struct file *file)

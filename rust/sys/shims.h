@@ -30,6 +30,7 @@ enum larder_ioctl {
 
 enum larder_lookup {
 	LARDER_LOOKUP_DIRECTORY = LOOKUP_FOLLOW | LOOKUP_DIRECTORY,
+	LARDER_LOOKUP_SUBDIRECTORY = LARDER_LOOKUP_DIRECTORY | LOOKUP_NO_SYMLINKS | LOOKUP_NO_XDEV,
 };
 
 /* Memory, counters and hashes */
@@ -63,7 +64,11 @@ const struct path *larder_file_path(const struct file *file);
 struct qstr larder_qstr(const char *name);
 bool larder_is_frozen(const struct super_block *sb);
 void larder_end_dirop(struct dentry *dentry);
-int larder_try_flock(struct file *file);
+bool larder_dentry_name(struct dentry *dentry, char *name, size_t size);
+bool larder_directory_version(struct inode *dir, u64 *version);
+int larder_try_flock(struct file *file, bool take);
+int larder_forbid_readahead(struct file *file);
+int larder_drop_pages(struct file *file, loff_t pos, size_t len, bool written);
 bool larder_disk_takes_nowait(const struct file *file);
 void larder_flush_plug(void);
 void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait);

@@ -233,6 +233,9 @@ unsafe fn start(header: *mut Header, transfer: *mut Transfer<File>, pages: &Foli
             let read = || bindings::vfs_iocb_iter_read(file.as_raw(), iocb, &mut iter);
             file.credentials.apply(read)
         };
+        if result > 0 {
+            _ = file.drop_pages((*transfer).position as i64, (*transfer).len, false);
+        }
         if result != -(bindings::EIOCBQUEUED as isize) {
             complete_callback(iocb, result);
         }

@@ -3,7 +3,7 @@
 //! Starting: the index is rebuilt from the records and the summaries, without reading file data.
 //! Whatever is damaged or unreadable is simply absent, so a crash needs nothing special.
 
-use super::Writer;
+use super::{is_for_want_of_space, Writer};
 use crate::platform::{
     atomic::{Relaxed, Release},
     cond_resched,
@@ -37,8 +37,8 @@ fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Reads the superblock, or starts an empty cache if there is no sound one.
-fn open_superblock(disk: &impl Disk) -> Result<Secret> {
+/// Reads the superblock's secret, or empties the cache if there is no sound one.
+fn read_superblock(disk: &impl Disk) -> Result<Option<Secret>> {
     let found = match disk.open(FileName::Superblock, Mode::Read) {
         // An error here may pass, and is no reason to throw the cache away.
         Ok(file) => Superblock::parse(&file.read(0, Superblock::SIZE)?),
@@ -46,7 +46,7 @@ fn open_superblock(disk: &impl Disk) -> Result<Secret> {
     };
     if let Some(superblock) = found {
         if superblock.is_supported() {
-            return Ok(superblock.secret);
+            return Ok(Some(superblock.secret));
         }
         pr_err!(
             "the cache has a newer format (version {}, features {:#x}) than this module (version {VERSION}); upgrade the module or use another directory\n",
@@ -60,11 +60,13 @@ fn open_superblock(disk: &impl Disk) -> Result<Secret> {
         pr_warn!("the cache's superblock is damaged or missing; starting with an empty cache\n");
     }
     names.iter().try_for_each(|&name| disk.remove(name))?;
-    let secret = Secret(random());
+    Ok(None)
+}
+
+pub(super) fn write_superblock(disk: &impl Disk, secret: Secret) -> Result {
     let file = disk.open(FileName::Superblock, Mode::Write)?;
     file.write(0, &[&Superblock::new(secret).encode().ok_or(EINVAL)?])?;
-    file.sync()?;
-    Ok(secret)
+    file.sync()
 }
 
 /// A segment file with a sound first summary page.
@@ -77,8 +79,15 @@ struct Found<F> {
 impl<D: Disk> Writer<D> {
     /// Opens the cache on `disk`, or makes one there.
     pub(crate) fn open(disk: D, settings: Settings, on_cull: fn()) -> Result<Self> {
-        let secret = open_superblock(&disk)?;
+        let found = read_superblock(&disk)?;
+        let secret = found.unwrap_or_else(|| Secret(random()));
+        let has_superblock = found.is_some()
+            || match write_superblock(&disk, secret) {
+                Err(error) if is_for_want_of_space(error) => false,
+                written => written.map(|()| true)?,
+            };
         let mut writer = Self::new(Store::new(disk, secret, settings, on_cull)?);
+        writer.has_superblock = has_superblock;
         writer.measure()?;
         writer.store.catalog.lock().set_limit(writer.slot_limit());
         writer.load_volumes()?;

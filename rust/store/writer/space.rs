@@ -245,6 +245,8 @@ impl<D: Disk> Writer<D> {
         } else {
             let segments = 1 + self.reserve();
             let room = self.make_room(segments * with_overhead(geometry.size().into()))?;
+            let full = !room && self.is_bound_by_filesystem();
+            self.store.health.set(Condition::Full, full);
             self.set_no_room(!room);
             room
         };
@@ -263,7 +265,7 @@ impl<D: Disk> Writer<D> {
         Ok(self.files.add(geometry))
     }
 
-    fn delete_spares(&mut self, keep: usize) -> Result {
+    pub(super) fn delete_spares(&mut self, keep: usize) -> Result {
         while let Some(&file) = self
             .files
             .spares
@@ -290,8 +292,25 @@ impl<D: Disk> Writer<D> {
             .or_else(|error| if error == ENOENT { Ok(()) } else { Err(error) })
     }
 
+    /// Whether the filesystem, rather than `size`, sets the limit.
+    fn is_bound_by_filesystem(&self) -> bool {
+        self.files.limit < self.settings().max_size()
+    }
+
+    /// Whether the next fill needs a segment that no eviction could make room for.
+    fn is_exhausted(&self) -> bool {
+        let segments = (1 + self.reserve()) * with_overhead(self.files.geometry.size().into());
+        let kept = self.files.used() - self.files.segment_bytes + self.store.pinned.get();
+        self.open.is_empty() && (self.settings().nocull || kept + segments > self.files.limit)
+    }
+
     fn set_no_room(&self, no_room: bool) {
         match (self.store.health.set(Condition::NoRoom, no_room), no_room) {
+            (true, true) if self.store.health.is(Condition::Full) => {
+                pr_warn!(
+                    "the cache's filesystem is short of space or inodes; storing nothing for now\n"
+                )
+            }
             (true, true) => {
                 pr_info!("no space left within the cache's limits; storing nothing more for now\n")
             }
@@ -398,8 +417,11 @@ impl<D: Disk> Writer<D> {
         let forbidden = settings.blocks.forbids_storing(space.bytes)
             || settings.inodes.forbids_storing(space.inodes);
         // A full cache without culling finds out when it next needs a segment.
-        let untried = !self.store.health.is(Condition::NoRoom);
+        let bound = self.is_bound_by_filesystem();
+        let untried = !(self.store.health.is(Condition::NoRoom) || bound && self.is_exhausted());
         let disk_has_room = untried || can_recycle || self.has_room_for_fills(geometry);
+        let full = forbidden || bound && !disk_has_room;
+        self.store.health.set(Condition::Full, full);
         self.set_no_room(forbidden || !index_has_room || !disk_has_room);
         self.publish();
         Ok(())

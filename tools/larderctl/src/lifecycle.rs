@@ -40,12 +40,17 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
         parameters::write("secctx", settings.secctx.as_deref().unwrap_or_default())?;
     }
     write_limits(&settings)?;
-    if !already_running {
-        parameters::write("dir", &settings.dir).context("cannot start the cache")?;
-    }
+    let is_hidden = Stats::read()?.state == "hidden";
+    // A running cache moves if the same path has come to name another directory.
+    let path = if already_running {
+        parameters::read("dir")?
+    } else {
+        settings.dir.clone()
+    };
+    parameters::write("dir", path).context("cannot start the cache")?;
     let stats = Stats::of_running_cache()?;
     Ok(Started {
-        already_running,
+        already_running: already_running && !is_hidden,
         settings,
         objects: stats.get("objects"),
         cached_bytes: stats.get("cached_bytes"),

@@ -17,11 +17,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fmt, fs};
 
-const STATES: [&str; 6] = [
+const STATES: [&str; 7] = [
     "unloaded",
     "stopped",
     "running",
     "failing",
+    "hidden",
     "stalled",
     "suspended",
 ];

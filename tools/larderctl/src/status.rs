@@ -99,6 +99,7 @@ impl Status {
         let meaning = match stats.state.as_str() {
             "unloaded" => " (the module is not loaded)",
             "failing" => " (writes to the disk fail; see the kernel log)",
+            "hidden" => " (a mount hides the cache; `larderctl start` moves it there)",
             "stalled" => " (the disk does not answer; reads go to the servers)",
             _ => "",
         };

@@ -19,6 +19,7 @@ mod sync;
 #[path = "platform/task.rs"]
 mod task;
 
+pub(crate) use error::Cause;
 pub(crate) use machine::{block_checksum, now, random, Counters, KeyedHash, SECOND};
 pub(crate) use memory::Reclaimable;
 pub(crate) use sync::Signal;

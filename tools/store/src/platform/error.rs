@@ -20,7 +20,8 @@ pub(crate) mod code {
 
     codes! {
         EPERM = 1, ENOENT = 2, EINTR = 4, EIO = 5, EAGAIN = 11, ENOMEM = 12, EACCES = 13,
-        EINVAL = 22, ENFILE = 23, ENOSPC = 28, ENAMETOOLONG = 36, ENODATA = 61, EPROTO = 71
+        EINVAL = 22, ENFILE = 23, ENOSPC = 28, ENAMETOOLONG = 36, ENODATA = 61, EPROTO = 71,
+        EDQUOT = 122
     }
 }
 
@@ -39,6 +40,15 @@ impl From<io::Error> for Error {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", io::Error::from_raw_os_error(self.0))
+    }
+}
+
+/// Shows an error in words.
+pub(crate) struct Cause(pub(crate) Error);
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
     }
 }
 

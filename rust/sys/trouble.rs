@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an error code cannot carry: which operation failed, and on which file.
+
+use super::{errno::Cause, memory::gfp};
+use core::fmt;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    str::CString,
+    sync::{Arc, Mutex},
+};
+
+/// Keeps the latest failure in words, for whoever decides that it is worth a log line.
+#[pin_data]
+pub(crate) struct Trouble {
+    #[pin]
+    latest: Mutex<Option<Explanation>>,
+}
+
+impl Trouble {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        Arc::pin_init(pin_init!(Self { latest <- new_mutex!(None) }), gfp())
+    }
+
+    /// Keeps `words` as the explanation of `error`, and returns that.
+    pub(crate) fn note(&self, error: Error, words: fmt::Arguments<'_>) -> Error {
+        let words = CString::try_from_fmt(words).ok();
+        *self.latest.lock() = Some(Explanation { error, words });
+        error
+    }
+
+    /// Notes that `error` kept us from doing `action` to `path`.
+    pub(crate) fn cannot(&self, action: &str, path: impl fmt::Display, error: Error) -> Error {
+        let cause = Cause(error);
+        self.note(error, format_args!("cannot {action} {path}: {cause}"))
+    }
+
+    /// The words that were noted for `error`, or else its cause alone.
+    pub(crate) fn explain(&self, error: Error) -> Explanation {
+        let noted = self.latest.lock().take();
+        noted
+            .filter(|noted| noted.error == error)
+            .unwrap_or(Explanation { error, words: None })
+    }
+}
+
+pub(crate) struct Explanation {
+    error: Error,
+    words: Option<CString>,
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.words.as_ref().and_then(|words| words.to_str().ok()) {
+            Some(words) => f.write_str(words),
+            None => write!(f, "cannot use the cache's files: {}", Cause(self.error)),
+        }
+    }
+}
