@@ -23,7 +23,7 @@ use crate::{
         trouble::{Explanation, Trouble},
     },
 };
-use access::Access;
+use access::{text, Access};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -98,7 +98,8 @@ impl Home {
 
     /// Whether `location` is the `dir` that this is in, or would be restored in.
     pub(crate) fn is_at(&self, location: &Location) -> bool {
-        self.site.leads_to(location.clone())
+        let is_covered = |name: CString| location.child(&name).err() == Some(EXDEV);
+        self.site.leads_to(location.clone()) && !text(DIRECTORY).is_ok_and(is_covered)
     }
 
     /// Whether the last [`Self::restore`] found something mounted over the directory.

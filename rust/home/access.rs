@@ -18,7 +18,7 @@ const TAG_NAME: &str = "CACHEDIR.TAG";
 const TAG: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55\n\
     # This directory is Larder's cache of network files. It needs no backup.\n";
 
-fn text(name: impl Display) -> Result<CString> {
+pub(super) fn text(name: impl Display) -> Result<CString> {
     CString::try_from_fmt(format_args!("{name}"))
 }
 

@@ -56,6 +56,11 @@ def second_start_refuses_what_the_first_would(g):
     wait_for(lambda: g.cache.state() == "running", "the cache to carry on", NOTICED)
     assert_caches(g, share)
 
+    mount("tmpfs", "tmpfs", g.cache.dir / "larder", "mode=700")
+    assert "is a mount point" in refusal("start", "--config", config)
+    unmount(g.cache.dir / "larder")
+    ctl("start", "--config", config)
+
     g.disk.mount()
     (g.cache.dir / "larder").mkdir(mode=0o755)
     assert "not root's own" in refusal("start", "--config", config)
