@@ -139,7 +139,15 @@ impl Pages for Folios {
         self.len()
     }
 
-    fn visit(&mut self, offset: usize, len: usize, visit: impl FnMut(&mut [u8])) {
-        self.visit(offset, len, visit);
+    fn put(&mut self, offset: usize, bytes: &[u8]) -> Result {
+        self.put(offset, bytes)
+    }
+
+    fn zero(&mut self, offset: usize, len: usize) -> Result {
+        self.zero(offset, len)
+    }
+
+    fn inspect(&self, offset: usize, len: usize, visit: impl FnMut(&[u8])) -> Result {
+        self.inspect(offset, len, visit)
     }
 }

@@ -11,6 +11,7 @@
 mod bindings;
 mod client;
 pub(crate) mod clock;
+mod coverage;
 pub(crate) mod cred;
 pub(crate) mod device;
 pub(crate) mod directory;
@@ -20,7 +21,6 @@ pub(crate) mod folios;
 pub(crate) mod fscache;
 pub(crate) mod hash;
 pub(crate) mod inode;
-mod leftovers;
 pub(crate) mod location;
 pub(crate) mod memory;
 mod module;

@@ -86,20 +86,15 @@ pub(crate) trait DiskFile: Send + Sync + 'static {
     fn sync(&self) -> Result;
 }
 
-/// The memory that a hit fills.
+/// The memory that a hit fills. Only what has been written to it can be read.
 pub(crate) trait Pages: Source + Send + 'static {
     fn len(&self) -> usize;
 
-    /// Calls `visit` with each piece of a part in turn. Pieces end at block boundaries.
-    fn visit(&mut self, offset: usize, len: usize, visit: impl FnMut(&mut [u8]));
-
     /// Copies `bytes` in at `offset`.
-    fn put(&mut self, offset: usize, mut bytes: &[u8]) {
-        self.visit(offset, bytes.len(), |piece| {
-            if let Some((head, rest)) = bytes.split_at_checked(piece.len()) {
-                piece.copy_from_slice(head);
-                bytes = rest;
-            }
-        });
-    }
+    fn put(&mut self, offset: usize, bytes: &[u8]) -> Result;
+
+    fn zero(&mut self, offset: usize, len: usize) -> Result;
+
+    /// Calls `visit` with each piece of a part in turn. Pieces end at block boundaries.
+    fn inspect(&self, offset: usize, len: usize, visit: impl FnMut(&[u8])) -> Result;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Hits. The caller does what needs no waiting: it copies what is in memory and starts the direct
-//! reads. A worker does the rest, except that a brief read ends in the disk's interrupt.
+//! reads. A worker does the rest.
 
 use super::{
     disk::{Disk, Job, Pages, Task, Transfer},
@@ -21,8 +21,6 @@ use core::ops::Range;
 /// A read is stored again in order if it gathered this many runs, this short on average.
 const SCATTERED_RUNS: usize = 3;
 const SCATTERED_RUN_LEN: usize = 32 << 10;
-/// The most that is verified in the disk's interrupt. That takes less time than waking a worker.
-const BRIEF: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReadError {
@@ -92,7 +90,7 @@ struct Read<D: Disk, C> {
 
 impl<D: Disk> Store<D> {
     /// Fills `pages` from `offset` of the file, with zeros beyond its end. Then calls `done` once,
-    /// with the time, perhaps in an interrupt. A read that fails has forgotten the bad blocks.
+    /// with the time. A read that fails has forgotten the bad blocks.
     pub(crate) fn read<C>(
         self: &Arc<Self>,
         object: Arc<Object>,
@@ -230,12 +228,7 @@ where
         self.runs.iter().filter(|run| run.is_direct())
     }
 
-    /// Whether finishing takes little time, and no rewrite.
-    fn is_brief(&self) -> bool {
-        self.bytes.end - self.bytes.start <= BRIEF && self.runs.len() < SCATTERED_RUNS
-    }
-
-    fn verify(&mut self, pages: &mut D::Pages, transferred: Result) -> Result<(), ReadError> {
+    fn verify(&self, pages: &D::Pages, transferred: Result) -> Result<(), ReadError> {
         let store = &self.store;
         if let Err(error) = transferred {
             // Which transfer failed is not known, so an eviction of any may explain it.
@@ -247,16 +240,10 @@ where
                 store.note_read_error(&run.segment, error.into())
             }));
         }
-        for run in self.runs.iter_mut().filter(|run| run.is_direct()) {
-            run.load_checksums(store, Wait::Allowed)
-                .and_then(|()| {
-                    run.is_intact(pages)
-                        .then_some(())
-                        .ok_or(ReadError::Checksum)
-                })
-                .map_err(|error| store.note_read_error(&run.segment, error))?;
-        }
-        Ok(())
+        self.direct_runs().try_for_each(|run| {
+            run.verify(store, pages)
+                .map_err(|error| store.note_read_error(&run.segment, error))
+        })
     }
 
     /// A log scatters a file that was filled in random pieces. Reading it in order mends that.
@@ -297,20 +284,16 @@ where
             }
             _ => (),
         }
-        self.report(&mut pages, result);
-    }
-
-    /// The part of finishing that never sleeps.
-    fn report(&mut self, pages: &mut D::Pages, result: Result<(), ReadError>) {
         let len = (self.bytes.end - self.bytes.start) as usize;
-        if len < pages.len() {
-            pages.visit(len, pages.len() - len, |piece| piece.fill(0));
-        }
+        let result = result.and_then(|()| match pages.len() - len {
+            0 => Ok(()),
+            beyond => Ok(pages.zero(len, beyond)?),
+        });
         let ended = now();
         if self.step != Step::Started {
             self.store.health.read_ended(ended);
         }
-        (self.done)(pages, result, ended);
+        (self.done)(&mut pages, result, ended);
     }
 }
 
@@ -321,22 +304,10 @@ where
     type Pages = D::Pages;
 
     fn while_transferring(&mut self) {
-        let brief = self.is_brief();
-        for run in self.runs.iter_mut().filter(|run| run.is_direct()) {
-            // Without them, a brief read goes to a worker after all.
-            if !brief || run.load_checksums(&self.store, Wait::Never).is_err() {
-                run.prefetch_checksums(&self.store);
-            }
+        for run in self.direct_runs() {
+            run.prefetch_checksums(&self.store);
         }
         self.tell_policy();
-    }
-
-    fn finish_at_once(&mut self, pages: &mut D::Pages) -> bool {
-        let finished = self.is_brief() && self.direct_runs().all(|run| run.is_intact(pages));
-        if finished {
-            self.report(pages, Ok(()));
-        }
-        finished
     }
 
     fn resume(mut task: Task<Self>, transferred: Result) {
@@ -349,8 +320,8 @@ where
                 Self::advance(task, Wait::Allowed);
             }
             (Step::Transferring(_), _) => {
-                let (mut read, mut pages) = task.into_parts();
-                let result = read.verify(&mut pages, transferred);
+                let (read, pages) = task.into_parts();
+                let result = read.verify(&pages, transferred);
                 read.finish(pages, result);
             }
         }

@@ -3,7 +3,6 @@
 //! The parts of a hit: where each lies, and how it gets into the reader's pages.
 
 use super::{
-    checksums::Checksums,
     disk::{Disk, Pages, Transfer},
     extents::blocks_of,
     fill::{access, by_chunk},
@@ -27,7 +26,6 @@ pub(crate) struct Run<D: Disk> {
     offset: usize,
     /// How far in the segment the reader is likely to go on.
     likely: u32,
-    checksums: Option<Checksums>,
 }
 
 impl<D: Disk> Run<D> {
@@ -69,7 +67,6 @@ impl<D: Disk> Run<D> {
                         rest,
                         offset: (offset - bytes.start) as usize,
                         likely,
-                        checksums: None,
                     };
                     runs.push(run)?;
                 }
@@ -102,7 +99,7 @@ impl<D: Disk> Run<D> {
             pages.put(
                 self.offset + (start - self.rest.start) as usize,
                 bytes.ok_or(ReadError::Gone)?,
-            );
+            )?;
             self.rest.end = start;
         }
         Ok(())
@@ -133,7 +130,7 @@ impl<D: Disk> Run<D> {
         let (segment, wanted) = (&self.segment, self.rest.clone());
         let prefetch = |position| store.prefetch(segment, position);
         store.read_through_windows(segment, wanted, self.likely, wait, prefetch, |bytes| {
-            pages.put(self.offset, bytes);
+            pages.put(self.offset, bytes)?;
             self.offset += bytes.len();
             self.rest.start += bytes.len() as u32;
             Ok(())
@@ -146,29 +143,21 @@ impl<D: Disk> Run<D> {
         !self.rest.is_empty()
     }
 
-    pub(super) fn load_checksums(&mut self, store: &Store<D>, wait: Wait) -> Result<(), ReadError> {
-        if self.checksums.is_none() {
-            self.checksums =
-                Some(store.checksums(&self.segment, &whole_blocks(&self.rest), wait)?);
-        }
-        Ok(())
-    }
-
     pub(crate) fn prefetch_checksums(&self, store: &Arc<Store<D>>) {
         store.prefetch_checksums(&self.segment, &whole_blocks(&self.rest));
     }
 
-    /// Checks what was transferred, in the pages themselves, if its checksums are loaded.
-    pub(super) fn is_intact(&self, pages: &mut D::Pages) -> bool {
-        let Some(checksums) = &self.checksums else {
-            return false;
-        };
+    /// Checks what was transferred, in the pages themselves.
+    pub(super) fn verify(&self, store: &Store<D>, pages: &D::Pages) -> Result<(), ReadError> {
         let (blocks, mut checked, mut intact) = (whole_blocks(&self.rest), 0, true);
-        pages.visit(self.offset, blocks.len(), |piece| {
+        let checksums = store.checksums(&self.segment, &blocks, Wait::Allowed)?;
+        pages.inspect(self.offset, blocks.len(), |piece| {
             let (position, skipped) = (blocks.start + checked as u32, checked / BLOCK as usize);
             intact &= checksums.verify(&self.segment, position, skipped, piece);
             checked += piece.len();
-        });
-        intact && checked == blocks.len()
+        })?;
+        (intact && checked == blocks.len())
+            .then_some(())
+            .ok_or(ReadError::Checksum)
     }
 }

@@ -2,10 +2,7 @@
 
 //! The page-cache memory behind a netfs request.
 
-use super::{
-    bindings,
-    leftovers::{Leftover, Leftovers},
-};
+use super::{bindings, coverage::Coverage};
 use kernel::prelude::*;
 
 /// A copy of an iterator over kernel memory.
@@ -81,18 +78,18 @@ impl Span {
 /// The locked folios of a hit. Dropping them ends the read, and unless they are filled netfs then
 /// asks the server.
 ///
+/// They start out with whatever their last owner left, so only what has been written can be read.
+///
 /// # Invariants
 ///
-/// Until `done` is called with `done_data`, which dropping does, the memory is ours alone and
-/// `leftovers` is valid.
+/// Until `done` is called with `done_data`, which dropping does, the memory is ours alone. The
+/// bytes in `written` have been written, and if `filled` is set that is all of them.
 pub(crate) struct Folios {
-    pub(super) span: Span,
+    span: Span,
+    written: Coverage,
+    filled: bool,
     done: bindings::netfs_io_terminated_t,
     done_data: *mut c_void,
-    leftovers: *const Leftovers,
-    filled: bool,
-    /// Whether the client expects its folios to be up to date before they are unlocked.
-    usable_while_locked: bool,
 }
 
 // SAFETY: Netfs lets any thread fill the folios and complete the read.
@@ -102,22 +99,18 @@ impl Folios {
     /// # Safety
     ///
     /// The arguments must be those of a `read` cache operation, which this takes over.
-    /// `leftovers` must last until the operation ends.
     pub(super) unsafe fn from_raw(
         iter: *const bindings::iov_iter,
         done: bindings::netfs_io_terminated_t,
         done_data: *mut c_void,
-        leftovers: &Leftovers,
-        usable_while_locked: bool,
     ) -> Self {
         Self {
             // SAFETY: Netfs keeps the folios and their queue until the read is completed.
             span: unsafe { Span::from_raw(iter) },
+            written: Coverage::default(),
+            filled: false,
             done,
             done_data,
-            leftovers,
-            filled: false,
-            usable_while_locked,
         }
     }
 
@@ -125,42 +118,68 @@ impl Folios {
         self.span.len()
     }
 
-    /// Calls `visit` with each piece of a part in turn. Pieces end at page boundaries.
-    pub(crate) fn visit(&mut self, offset: usize, len: usize, mut visit: impl FnMut(&mut [u8])) {
-        self.span.visit(offset, len, |piece, len| {
-            // SAFETY: The piece is mapped during its visit, and ours alone by the type invariant.
-            visit(unsafe { core::slice::from_raw_parts_mut(piece, len) })
-        });
+    /// An iterator for the kernel to write a part through.
+    pub(super) fn part(&self, offset: usize, len: usize) -> bindings::iov_iter {
+        self.span.part(offset, len)
     }
 
-    /// Appends a copy of a part to `out`, which must have the capacity.
+    /// # Safety
+    ///
+    /// The part must have been written.
+    pub(super) unsafe fn assume_written(&mut self, offset: usize, len: usize) -> Result {
+        self.written.add(offset, len)
+    }
+
+    /// Copies `bytes` in at `offset`.
+    pub(crate) fn put(&mut self, offset: usize, bytes: &[u8]) -> Result {
+        let (len, mut iter) = (bytes.len(), self.part(offset, bytes.len()));
+        // SAFETY: The source is a slice, and the destination ours by the type invariant.
+        let copied = unsafe { bindings::_copy_to_iter(bytes.as_ptr().cast(), len, &mut iter) };
+        self.written.add(offset, copied)?;
+        (copied == len).then_some(()).ok_or(EINVAL)
+    }
+
+    pub(crate) fn zero(&mut self, offset: usize, len: usize) -> Result {
+        // SAFETY: The memory is ours by the type invariant.
+        let zeroed = unsafe { bindings::iov_iter_zero(len, &mut self.part(offset, len)) };
+        self.written.add(offset, zeroed)?;
+        (zeroed == len).then_some(()).ok_or(EINVAL)
+    }
+
+    fn require_written(&self, offset: usize, len: usize) -> Result {
+        self.written.covers(offset, len).then_some(()).ok_or(EINVAL)
+    }
+
+    /// Calls `visit` with each piece of a written part in turn. Pieces end at page boundaries.
+    pub(crate) fn inspect(
+        &self,
+        offset: usize,
+        len: usize,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result {
+        self.require_written(offset, len)?;
+        self.span.visit(offset, len, |piece, len| {
+            // SAFETY: The piece is mapped during its visit. By the type invariant it has been
+            // written, and nothing changes it while we are borrowed.
+            visit(unsafe { core::slice::from_raw_parts(piece, len) })
+        });
+        Ok(())
+    }
+
+    /// Appends a copy of a written part to `out`, which must have the capacity.
     pub(crate) fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
+        self.require_written(offset, len)?;
         self.span.copy_to(offset, len, out)
     }
 
-    /// Declares that every byte is in place.
+    /// Lets the reader have the folios, provided that every byte has been written.
     pub(crate) fn set_filled(&mut self) {
-        self.filled = true;
-    }
-
-    /// Ends the read, and has `leftover` freed when the operation ends.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Leftovers::add`].
-    pub(super) unsafe fn end_leaving(self, leftover: *mut Leftover) {
-        // SAFETY: By the type invariant and the function's requirements.
-        unsafe { (*self.leftovers).add(leftover) }
+        self.filled = self.written.covers(0, self.len());
     }
 }
 
 impl Drop for Folios {
     fn drop(&mut self) {
-        if self.filled && self.usable_while_locked {
-            // A reader who is not waiting yet then need not wait for netfs's worker to unlock them.
-            // SAFETY: By the type invariant they are still locked, and nothing writes to them now.
-            unsafe { bindings::larder_iter_mark_uptodate(&self.span.0) };
-        }
         // Never a short count: NFS mishandles the retry of a partial read.
         let result = if self.filled {
             self.len() as isize

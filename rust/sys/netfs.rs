@@ -17,8 +17,6 @@ use super::{
     client::Client,
     folios::Folios,
     fscache::Cookie,
-    inode::Inode,
-    leftovers::Leftovers,
     memory::{gfp, NoFs},
 };
 use core::marker::PhantomData;
@@ -50,7 +48,6 @@ struct Context<O: Operation> {
     cursor: O::Cursor,
     /// The cookie's, which stays attached while the operation is open.
     copying: *const CopyingReads,
-    leftovers: Leftovers,
 }
 
 /// Attaches `operation` to a netfs request, unless there is no memory.
@@ -71,7 +68,6 @@ pub(super) unsafe fn begin<O: Operation>(
             operation,
             cursor: O::Cursor::default(),
             copying,
-            leftovers: Leftovers::new(),
         };
         let Ok(context) = KBox::new(context, gfp()) else {
             return false;
@@ -211,14 +207,8 @@ impl<O: Operation> Callbacks<O> {
     ) {
         let _nofs = NoFs::enter();
         // SAFETY: We are the issuing task, which holds the request even after the completion.
-        // Until then its locked folios keep the inode alive.
         unsafe {
-            let leftovers = &(*(*resources).cache_priv2.cast::<Context<O>>()).leftovers;
-            let request = container_of!(resources, bindings::netfs_io_request, cache_resources);
-            // NFS marks what it fetches itself. 9p's file locks would overlook a locked folio.
-            let usable_while_locked =
-                Inode::from_raw((*request).inode).client() == Some(Client::Nfs);
-            let folios = Folios::from_raw(iter, done, done_data, leftovers, usable_while_locked);
+            let folios = Folios::from_raw(iter, done, done_data);
             Self::operation(resources).read(Self::cursor(resources), folios);
         }
     }

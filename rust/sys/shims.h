@@ -81,7 +81,6 @@ size_t larder_iter_visit(struct iov_iter *iter, void *context,
 			 size_t (*step)(void *, size_t, size_t, void *, void *));
 const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot,
 					     size_t *offset);
-void larder_iter_mark_uptodate(const struct iov_iter *iter);
 size_t larder_folioq_step(const struct folio_queue **queue, unsigned int *slot);
 
 /* Inodes */

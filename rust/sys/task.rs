@@ -7,11 +7,14 @@ use super::{
     errno::ENODATA,
     file::File,
     folios::Folios,
-    leftovers::Leftover,
     memory::{gfp, NoFs},
+    module,
+    percpu::Counters,
+    thread,
 };
 use core::{mem::MaybeUninit, ptr::NonNull};
 use kernel::{
+    error::to_result,
     prelude::*,
     sync::{
         atomic::{Atomic, Full, Relaxed},
@@ -25,12 +28,6 @@ pub(crate) trait Job: Send + Sized + 'static {
 
     /// Does what need not delay the disk. It is called once the transfers have been started.
     fn while_transferring(&mut self) {}
-
-    /// Called when all transfers have succeeded, perhaps in an interrupt, so it must be brief and
-    /// not sleep. If it returns true the pages are dropped at once, and the job is not resumed.
-    fn finish_at_once(&mut self, _pages: &mut Self::Pages) -> bool {
-        false
-    }
 
     /// Continues on a worker, with the outcome of the transfers if there were any.
     fn resume(task: Task<Self>, transferred: Result);
@@ -65,10 +62,9 @@ impl<F> Transfer<F> {
 #[repr(C)]
 struct Header {
     work: MaybeUninit<bindings::work_struct>,
-    queue: *mut bindings::workqueue_struct,
+    /// This and `run` are set when it is launched.
+    queue: *const Workers,
     run: bindings::work_func_t,
-    /// Returns true if it has disposed of the task.
-    finish_at_once: Option<unsafe fn(*mut Header) -> bool>,
     /// Transfers under way, and one for the submitter.
     pending: Atomic<usize>,
     errno: Atomic<i32>,
@@ -77,7 +73,6 @@ struct Header {
 #[repr(C)]
 struct Inner<J: Job> {
     header: Header,
-    leftover: Leftover,
     transfers: KVVec<Transfer<File>>,
     job: J,
     pages: J::Pages,
@@ -94,9 +89,8 @@ impl<J: Job> Task<J> {
         };
         let header = Header {
             work: MaybeUninit::uninit(),
-            queue: core::ptr::null_mut(),
-            run: Some(Self::run_callback),
-            finish_at_once: None,
+            queue: core::ptr::null(),
+            run: None,
             pending: Atomic::new(0),
             errno: Atomic::new(0),
         };
@@ -104,7 +98,6 @@ impl<J: Job> Task<J> {
             place,
             Inner {
                 header,
-                leftover: Leftover::new(Self::free_without_pages),
                 transfers: KVVec::new(),
                 job,
                 pages,
@@ -123,78 +116,73 @@ impl<J: Job> Task<J> {
     }
 
     /// Leaks the task with one count pending, which the caller must give to `finish_one`.
-    fn launch(
-        mut self,
-        queue: &Queue,
-        finish_at_once: Option<unsafe fn(*mut Header) -> bool>,
-    ) -> *mut Inner<J> {
-        self.0.header.finish_at_once = finish_at_once;
-        self.0.header.queue = queue.0.as_ptr();
+    fn launch(mut self, queue: &Queue, run: bindings::work_func_t) -> *mut Inner<J> {
+        queue.0.tasks.add(Workers::LAUNCHED, 1);
+        self.0.header.queue = &raw const *queue.0;
+        self.0.header.run = run;
         self.0.header.pending = Atomic::new(1);
         self.0.header.errno = Atomic::new(0);
         KBox::into_raw(self.0)
     }
 
+    /// Resumes the job with what `outcome` says.
+    ///
     /// # Safety
     ///
-    /// `work` must be that of a launched `Task<J>` with nothing pending.
-    unsafe extern "C" fn run_callback(work: *mut bindings::work_struct) {
+    /// `work` must be that of a launched `Task<J>` with nothing pending, and be running.
+    unsafe fn resume(work: *mut bindings::work_struct, outcome: fn(&mut Inner<J>) -> Result) {
         let _nofs = NoFs::enter();
         // SAFETY: The work is the first field of the leaked box, which is now ours again.
         let mut task = Self(unsafe { KBox::from_raw(work.cast()) });
+        // SAFETY: A queue is not freed until its running work has returned.
+        let workers = unsafe { &*task.0.header.queue };
+        let result = outcome(&mut task.0);
         task.0.transfers.clear();
-        let result = kernel::error::to_result(task.0.header.errno.load(Relaxed));
         J::resume(task, result);
+        workers.tasks.add(Workers::RESUMED, 1);
     }
 
     /// # Safety
     ///
-    /// `leftover` must be that of a leaked `Task<J>` whose pages have been moved out.
-    unsafe fn free_without_pages(leftover: *mut Leftover) {
-        // SAFETY: By the function's requirements the box is ours. Forgetting the pages keeps them
-        // from being dropped twice.
-        let inner = unsafe { KBox::from_raw(kernel::container_of!(leftover, Inner<J>, leftover)) };
-        core::mem::forget(KBox::into_inner(inner).pages);
+    /// As for `resume`.
+    unsafe extern "C" fn deferred_callback(work: *mut bindings::work_struct) {
+        // SAFETY: By the function's requirements.
+        unsafe { Self::resume(work, |_| Ok(())) }
     }
 }
 
 impl<J: Job<Pages = Folios>> Task<J> {
     /// # Safety
     ///
-    /// `header` must be that of a launched `Task<J>` with nothing pending.
-    unsafe fn finish_at_once(header: *mut Header) -> bool {
-        let inner = header.cast::<Inner<J>>();
-        // SAFETY: The header is the first field of the leaked box, which is ours. Once the pages
-        // are moved out, only `free_without_pages` touches it.
-        unsafe {
-            let finished = (*inner).job.finish_at_once(&mut (*inner).pages);
-            if finished {
-                let pages = (&raw const (*inner).pages).read();
-                pages.end_leaving(&raw mut (*inner).leftover);
-            }
-            finished
-        }
+    /// As for `resume`, and all the task's transfers must have been started.
+    unsafe extern "C" fn transferred_callback(work: *mut bindings::work_struct) {
+        let outcome = |inner: &mut Inner<J>| {
+            to_result(inner.header.errno.load(Relaxed))?;
+            inner.transfers.iter().try_for_each(|transfer| {
+                // SAFETY: It has completed, and a short count would have set `errno`.
+                unsafe { inner.pages.assume_written(transfer.offset, transfer.len) }
+            })
+        };
+        // SAFETY: By the function's requirements.
+        unsafe { Self::resume(work, outcome) }
     }
 }
 
-/// Gives up one pending count. After the last, the task is finished or queued.
+/// Gives up one pending count. After the last, the task is queued.
 ///
 /// # Safety
 ///
 /// `header` must be that of a launched task, and the caller must own one of its counts.
 unsafe fn finish_one(header: *mut Header, result: Result) {
     // SAFETY: The count keeps the task alive, and after the last one nobody else touches it.
-    // The queue is alive, as `Queue::drop` demands of its owner.
+    // A queue is not freed until all that was launched on it has been resumed.
     unsafe {
         if let Err(error) = result {
             (*header).errno.store(error.to_errno(), Relaxed);
         }
-        if (*header).pending.fetch_sub(1, Full) != 1 {
-            return;
-        }
-        let finish = (*header).finish_at_once;
-        if (*header).errno.load(Relaxed) != 0 || !finish.is_some_and(|finish| finish(header)) {
-            bindings::larder_work_queue((*header).queue, header.cast(), (*header).run);
+        if (*header).pending.fetch_sub(1, Full) == 1 {
+            let queue = (*(*header).queue).queue.as_ptr();
+            bindings::larder_work_queue(queue, header.cast(), (*header).run);
         }
     }
 }
@@ -221,7 +209,7 @@ unsafe fn start(header: *mut Header, transfer: *mut Transfer<File>, pages: &Foli
     // completion, and the caller's keeps them alive here.
     unsafe {
         let (iocb, file) = (transfer.cast::<bindings::kiocb>(), &(*transfer).file);
-        let mut iter = pages.span.part((*transfer).offset, (*transfer).len);
+        let mut iter = pages.part((*transfer).offset, (*transfer).len);
         bindings::larder_kiocb_init(iocb, file.as_raw(), (*transfer).position as i64, nowait);
         (*iocb).ki_complete = Some(complete_callback);
         (*transfer).header = header;
@@ -242,12 +230,26 @@ unsafe fn start(header: *mut Header, transfer: *mut Transfer<File>, pages: &Foli
     }
 }
 
-/// A workqueue that makes progress under memory pressure.
+/// The part of a [`Queue`] that its tasks point to.
+struct Workers {
+    queue: NonNull<bindings::workqueue_struct>,
+    /// Per CPU, so that hits share no cache line for it.
+    tasks: Counters<2>,
+}
+
+impl Workers {
+    const LAUNCHED: usize = 0;
+    /// Counted once [`Job::resume`] has returned.
+    const RESUMED: usize = 1;
+}
+
+/// A workqueue that makes progress under memory pressure. Dropping it waits for its tasks, so none
+/// of them may be its last owner.
 ///
 /// # Invariants
 ///
-/// The pointer is an owned workqueue.
-pub(crate) struct Queue(NonNull<bindings::workqueue_struct>);
+/// The workqueue is owned.
+pub(crate) struct Queue(KBox<Workers>);
 
 // SAFETY: A workqueue can be used and destroyed from any thread.
 unsafe impl Send for Queue {}
@@ -256,19 +258,22 @@ unsafe impl Sync for Queue {}
 
 impl Queue {
     pub(crate) fn new(name: &CStr) -> Result<Self> {
+        let (place, tasks) = (KBox::new_uninit(gfp())?, Counters::new()?);
         // SAFETY: `name` is a C string, which is copied.
         let queue = unsafe { bindings::larder_workqueue_alloc(name.as_char_ptr()) };
-        NonNull::new(queue).map(Self).ok_or(ENOMEM)
+        let queue = NonNull::new(queue).ok_or(ENOMEM)?;
+        Ok(Self(KBox::write(place, Workers { queue, tasks })))
     }
 
     /// Resumes `task` on a worker.
     pub(crate) fn defer<J: Job>(&self, task: Task<J>) {
+        let inner = task.launch(self, Some(Task::<J>::deferred_callback));
         // SAFETY: `launch` gives us the count, and the header is the task's first field.
-        unsafe { finish_one(task.launch(self, None).cast(), Ok(())) }
+        unsafe { finish_one(inner.cast(), Ok(())) }
     }
 
-    /// Starts the transfers, and finishes or resumes `task` after the last. With `nowait`, a
-    /// transfer fails rather than wait for a lock. The job must keep this queue alive.
+    /// Starts the transfers, and resumes `task` on a worker after the last. With `nowait`, a
+    /// transfer fails rather than wait for a lock or go through the page cache.
     pub(crate) fn transfer<J: Job<Pages = Folios>>(
         &self,
         mut task: Task<J>,
@@ -276,7 +281,7 @@ impl Queue {
         nowait: bool,
     ) {
         task.0.transfers = transfers;
-        let inner = task.launch(self, Some(Task::<J>::finish_at_once));
+        let inner = task.launch(self, Some(Task::<J>::transferred_callback));
         // SAFETY: The count from `launch` keeps the task alive and in our hands until we give it
         // up. Meanwhile completions touch only the header and their own transfer.
         unsafe {
@@ -290,17 +295,27 @@ impl Queue {
         }
     }
 
-    /// Waits for the tasks that are queued or running.
+    /// Waits for every task, be it with the disk, queued or running, and for those that they start.
     pub(crate) fn drain(&self) {
-        // SAFETY: By the type invariant, the queue is valid.
-        unsafe { bindings::drain_workqueue(self.0.as_ptr()) }
+        loop {
+            // In this order, a task that comes and goes between the sums cannot hide another.
+            let resumed = self.0.tasks.sum(Workers::RESUMED);
+            // SAFETY: By the type invariant, the queue is valid.
+            unsafe { bindings::__flush_workqueue(self.0.queue.as_ptr()) };
+            if self.0.tasks.sum(Workers::LAUNCHED) == resumed {
+                return;
+            }
+            thread::nap();
+        }
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant the queue is ours. Jobs with transfers under way keep it
-        // alive, and this waits for the rest.
-        unsafe { bindings::destroy_workqueue(self.0.as_ptr()) }
+        self.drain();
+        // SAFETY: By the type invariant the queue is ours. It has no task left, and launching one
+        // would take a reference to it.
+        unsafe { bindings::destroy_workqueue(self.0.queue.as_ptr()) };
+        module::wait_for_callback_tails();
     }
 }

@@ -336,14 +336,11 @@ impl Disk for SimulatedDisk {
     ) {
         let result = transfers.iter().try_for_each(|transfer| {
             let bytes = transfer.file.read(transfer.position, transfer.len)?;
-            task.parts().1.put(transfer.offset, &bytes);
+            task.parts().1.put(transfer.offset, &bytes)?;
             (bytes.len() == transfer.len).then_some(()).ok_or(ENODATA)
         });
-        let (job, pages) = task.parts();
-        job.while_transferring();
-        if result.is_err() || !job.finish_at_once(pages) {
-            J::resume(task, result);
-        }
+        task.parts().0.while_transferring();
+        J::resume(task, result);
     }
 }
 
@@ -448,9 +445,18 @@ impl Pages for Bytes {
         (**self).len()
     }
 
-    fn visit(&mut self, offset: usize, len: usize, visit: impl FnMut(&mut [u8])) {
-        self[offset..offset + len]
-            .chunks_mut(BLOCK_LEN)
-            .for_each(visit);
+    fn put(&mut self, offset: usize, bytes: &[u8]) -> Result {
+        self[offset..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn zero(&mut self, offset: usize, len: usize) -> Result {
+        self[offset..][..len].fill(0);
+        Ok(())
+    }
+
+    fn inspect(&self, offset: usize, len: usize, visit: impl FnMut(&[u8])) -> Result {
+        self[offset..][..len].chunks(BLOCK_LEN).for_each(visit);
+        Ok(())
     }
 }

@@ -157,7 +157,6 @@ def bad_blocks_cost_little_and_are_logged_once(g, protocol):
 
 @test(debug=True)
 def single_bad_block_is_caught_among_small_reads(g):
-    """Such reads are verified in the disk's interrupt, which leaves a failure to a worker."""
     g.cache.load(size="1G")
     share = g.share("nfs3")
     contents = share.put("file", 2 * MiB + 100)

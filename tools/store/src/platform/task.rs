@@ -12,11 +12,6 @@ pub(crate) trait Job: Send + Sized + 'static {
     /// Does what need not delay the disk. It is called once the transfers have been started.
     fn while_transferring(&mut self) {}
 
-    /// Called when all transfers have succeeded. If it returns true the job is not resumed.
-    fn finish_at_once(&mut self, _pages: &mut Self::Pages) -> bool {
-        false
-    }
-
     /// Continues on a worker, with the outcome of the transfers if there were any.
     fn resume(task: Task<Self>, transferred: Result);
 }
