@@ -105,6 +105,10 @@ impl DiskFile for File {
     }
 
     fn set_size(&self, size: u64) -> Result {
+        // Shrinking waits for direct reads, which their readers' cgroups can hold back for any time.
+        if size < self.size() && self.has_direct_io() {
+            return Err(EAGAIN);
+        }
         self.set_size(size)
     }
 

@@ -78,6 +78,7 @@ pub(crate) trait DiskFile: Send + Sync + 'static {
     /// Writes `parts` one after another. A power cut before `sync` may keep any of the sectors.
     fn write(&self, position: u64, parts: &[&[u8]]) -> Result;
 
+    /// Fails rather than shrink a file that has a transfer under way.
     fn set_size(&self, size: u64) -> Result;
 
     /// Sets the size, and reserves the space if the filesystem can.

@@ -10,8 +10,11 @@ use crate::platform::{
     SECOND,
 };
 
-/// Reads are overdue when some are under way and none has finished for this long.
+/// The disk is stalled when the cache has reads of its own under way, and no read has finished for
+/// this long.
 const READ_PATIENCE: u64 = 3 * SECOND;
+/// When no reader's own read has finished for this long, the cache probes the disk.
+const PROBE_AFTER: u64 = SECOND;
 /// The writer is stalled when one operation has taken this long.
 const WRITE_PATIENCE: u64 = 4 * SECOND;
 
@@ -44,13 +47,51 @@ impl Throttle {
     }
 }
 
+/// A byte of a segment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    pub(super) segment: u32,
+    pub(super) position: u32,
+}
+
+/// Whose task sent a read to the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sender {
+    /// One of the cache's, which nothing but the disk holds up.
+    Cache,
+    /// A reader's, whose cgroup may hold it back for any time. So its being late proves nothing.
+    Reader,
+}
+
+/// The reads that one kind of sender has under way.
+struct Reads {
+    count: Atomic<u32>,
+    /// When a read last finished, or began with no other under way.
+    beat: Atomic<u64>,
+}
+
+impl Reads {
+    fn new() -> Self {
+        Self {
+            count: Atomic::new(0),
+            beat: Atomic::new(0),
+        }
+    }
+
+    /// Since when they have been waiting with no answer, if there are any.
+    fn silent_since(&self) -> Option<u64> {
+        (self.count.load(Acquire) > 0).then(|| self.beat.load(Relaxed))
+    }
+}
+
 pub(crate) struct Health {
     conditions: Atomic<u32>,
     /// When the writer began its current operation, or 0 while it is idle.
     writer_beat: Atomic<u64>,
-    reads: Atomic<u32>,
-    /// When a read last finished, or began with no other under way.
-    read_beat: Atomic<u64>,
+    cache_reads: Reads,
+    reader_reads: Reads,
+    /// The [`Place`] of the latest of `reader_reads`.
+    latest_place: Atomic<u64>,
     stall_reported: Atomic<u32>,
     pub(super) read_errors: Throttle,
     pub(super) damage: Throttle,
@@ -61,8 +102,9 @@ impl Health {
         Self {
             conditions: Atomic::new(0),
             writer_beat: Atomic::new(0),
-            reads: Atomic::new(0),
-            read_beat: Atomic::new(0),
+            cache_reads: Reads::new(),
+            reader_reads: Reads::new(),
+            latest_place: Atomic::new(0),
             stall_reported: Atomic::new(0),
             read_errors: Throttle::new(),
             damage: Throttle::new(),
@@ -103,23 +145,69 @@ impl Health {
         beat != 0 && now.saturating_sub(beat) > WRITE_PATIENCE
     }
 
-    pub(super) fn read_began(&self, now: u64) {
-        // The beat moves first, so that nobody sees this read beside a beat from long ago.
-        if self.reads.load(Relaxed) == 0 {
-            self.read_beat.store(now, Relaxed);
+    fn reads(&self, sender: Sender) -> &Reads {
+        match sender {
+            Sender::Cache => &self.cache_reads,
+            Sender::Reader => &self.reader_reads,
         }
-        self.reads.fetch_add(1, Full);
     }
 
-    pub(super) fn read_ended(&self, now: u64) {
-        self.read_beat.store(now, Relaxed);
-        self.reads.fetch_sub(1, Full);
+    pub(super) fn read_began(&self, sender: Sender, now: u64) {
+        let reads = self.reads(sender);
+        // The beat moves first, so that nobody sees this read beside a beat from long ago.
+        if reads.count.load(Relaxed) == 0 {
+            reads.beat.store(now, Relaxed);
+        }
+        reads.count.fetch_add(1, Full);
+    }
+
+    /// Notes what a reader is about to ask the disk for.
+    pub(super) fn reader_asks_for(&self, place: Place) {
+        let place = u64::from(place.segment) << 32 | u64::from(place.position);
+        self.latest_place.store(place, Relaxed);
+    }
+
+    /// Stops counting a read that has had no answer, as another sender takes it over.
+    pub(super) fn read_left(&self, sender: Sender) {
+        self.reads(sender).count.fetch_sub(1, Full);
+    }
+
+    pub(super) fn read_ended(&self, sender: Sender, now: u64) {
+        self.cache_reads.beat.store(now, Relaxed);
+        if sender == Sender::Reader {
+            self.reader_reads.beat.store(now, Relaxed);
+        }
+        self.read_left(sender);
+    }
+
+    /// If readers' reads are late, has `read` repeat the latest as the cache's own, which tells a
+    /// throttled reader from a disk that hangs. Returns when to look again.
+    pub(super) fn probe_if_due(&self, read: impl FnOnce(Place)) -> u64 {
+        let Some(since) = self.reader_reads.silent_since() else {
+            return u64::MAX;
+        };
+        let started = now();
+        if started < since + PROBE_AFTER {
+            return since + PROBE_AFTER;
+        }
+        // The readers' wait counts, but a probe that comes late still gets a fair time.
+        let began = since.max(started.saturating_sub(READ_PATIENCE / 2));
+        self.read_began(Sender::Cache, began);
+        let place = self.latest_place.load(Relaxed);
+        read(Place {
+            segment: (place >> 32) as u32,
+            position: place as u32,
+        });
+        let ended = now();
+        self.read_ended(Sender::Cache, ended);
+        self.reader_reads.beat.store(ended, Relaxed);
+        ended + PROBE_AFTER
     }
 
     /// Whether new reads had better go to the server.
     pub(crate) fn is_stalled(&self, now: u64) -> bool {
-        let overdue = self.reads.load(Acquire) > 0
-            && now.saturating_sub(self.read_beat.load(Relaxed)) > READ_PATIENCE;
+        let silent_since = self.cache_reads.silent_since();
+        let overdue = silent_since.is_some_and(|since| now.saturating_sub(since) > READ_PATIENCE);
         let stalled = overdue || self.is_writer_stalled(now);
         let flag = u32::from(stalled);
         if self.stall_reported.load(Relaxed) != flag

@@ -2,12 +2,16 @@
 
 //! Hits. The caller does what needs no waiting: it copies what is in memory and starts the direct
 //! reads. A worker does the rest.
+//!
+//! The caller's cgroup pays for the direct reads, and may throttle them. So the caller starts
+//! nothing that another reader could come to wait for.
 
 use super::{
-    disk::{Disk, Job, Pages, Task, Transfer},
+    disk::{Disk, DiskFile, Job, Pages, Task, Transfer},
     extents::blocks_of,
     fill::by_chunk,
-    format::FileName,
+    format::{FileName, BLOCK},
+    health::Sender,
     log::Stream,
     metrics::Count,
     object::Object,
@@ -76,6 +80,16 @@ enum Step {
     Transferring(Wait),
 }
 
+impl Step {
+    fn sender(self) -> Option<Sender> {
+        match self {
+            Self::Started => None,
+            Self::Transferring(Wait::Never) => Some(Sender::Reader),
+            Self::Deferred | Self::Transferring(Wait::Allowed) => Some(Sender::Cache),
+        }
+    }
+}
+
 struct Read<D: Disk, C> {
     store: Arc<Store<D>>,
     object: Arc<Object>,
@@ -125,6 +139,18 @@ impl<D: Disk> Store<D> {
             Ok(task) => Read::advance(task, Wait::Never),
             Err((read, pages)) => read.finish(pages, Err(ReadError::Memory)),
         }
+    }
+
+    /// Finds out whether the disk is why readers' reads are late, and returns when to look again.
+    /// Only for the writer, as it may wait for the disk.
+    pub(super) fn watch_reads(&self) -> u64 {
+        self.health.probe_if_due(|place| {
+            if let Some(file) = self.segment(place.segment).and_then(|found| found.handle()) {
+                self.health.writer_is_working();
+                // An error is an answer too.
+                _ = file.read(place.position.into(), BLOCK as usize);
+            }
+        })
     }
 
     /// Counts and logs a failed read of a segment, unless its eviction explains that.
@@ -198,8 +224,16 @@ where
 
     /// Marks the read as out of the caller's hands, and returns the store to send it on with.
     fn hand_over(&mut self, step: Step) -> Arc<Store<D>> {
-        if core::mem::replace(&mut self.step, step) == Step::Started {
-            self.store.health.read_began(self.started);
+        let (health, old) = (&self.store.health, self.step.sender());
+        self.step = step;
+        if let Some(sender) = step.sender().filter(|&sender| Some(sender) != old) {
+            health.read_began(sender, old.map_or(self.started, |_| now()));
+            if let Some(old) = old {
+                health.read_left(old);
+            }
+            if let (Sender::Reader, Some(run)) = (sender, self.direct_runs().next()) {
+                health.reader_asks_for(run.place());
+            }
         }
         self.store.clone()
     }
@@ -290,8 +324,8 @@ where
             beyond => Ok(pages.zero(len, beyond)?),
         });
         let ended = now();
-        if self.step != Step::Started {
-            self.store.health.read_ended(ended);
+        if let Some(sender) = self.step.sender() {
+            self.store.health.read_ended(sender, ended);
         }
         (self.done)(&mut pages, result, ended);
     }

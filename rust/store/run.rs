@@ -7,6 +7,7 @@ use super::{
     extents::blocks_of,
     fill::{access, by_chunk},
     format::BLOCK,
+    health::Place,
     object::{Name, Object},
     reader::{ReadError, Wait},
     segment::Segment,
@@ -136,6 +137,14 @@ impl<D: Disk> Run<D> {
             Ok(())
         })?;
         Ok(None)
+    }
+
+    /// Where what has not been copied from memory starts.
+    pub(super) fn place(&self) -> Place {
+        Place {
+            segment: self.segment.number,
+            position: self.rest.start,
+        }
     }
 
     /// Whether `prepare` has left anything to a transfer.

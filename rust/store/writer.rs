@@ -88,6 +88,7 @@ impl<D: Disk> Writer<D> {
         if store.health.is(Condition::Suspended) && !sync {
             return None;
         }
+        let next_watch = store.watch_reads();
         store.health.writer_is_working();
         let wake = if self.is_frozen() {
             now() + THAW_POLL
@@ -99,7 +100,7 @@ impl<D: Disk> Writer<D> {
         store.health.writer_is_idle();
         store.syncs_done.store(requested, Release);
         store.progress.raise();
-        Some(wake)
+        Some(wake.min(next_watch))
     }
 
     /// A write to a frozen filesystem would block, and stopping the cache with it.

@@ -127,6 +127,12 @@ impl File {
         self.inode().allocated()
     }
 
+    /// Whether direct I/O is under way, through any handle.
+    pub(crate) fn has_direct_io(&self) -> bool {
+        // SAFETY: The file is valid.
+        unsafe { bindings::larder_has_direct_io(self.as_raw()) }
+    }
+
     /// Reads or writes `parts`, and returns how many bytes that moved.
     ///
     /// # Safety

@@ -244,12 +244,18 @@ void larder_flush_plug(void)
 	}
 }
 
+bool larder_has_direct_io(const struct file *file)
+{
+	return atomic_read(&file_inode(file)->i_dio_count);
+}
+
 void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait)
 {
 	init_sync_kiocb(iocb, file);
 	iocb->ki_pos = pos;
+	/* Without IOCB_NOIO, a buffered read starts I/O that others may wait for. */
 	if (nowait)
-		iocb->ki_flags |= IOCB_NOWAIT;
+		iocb->ki_flags |= IOCB_NOWAIT | IOCB_NOIO;
 }
 
 void larder_kvec_iter(struct iov_iter *iter, bool dest, const struct kvec *parts, size_t count,

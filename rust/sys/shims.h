@@ -71,6 +71,7 @@ int larder_forbid_readahead(struct file *file);
 int larder_drop_pages(struct file *file, loff_t pos, size_t len, bool written);
 bool larder_disk_takes_nowait(const struct file *file);
 void larder_flush_plug(void);
+bool larder_has_direct_io(const struct file *file);
 void larder_kiocb_init(struct kiocb *iocb, struct file *file, loff_t pos, bool nowait);
 void larder_kvec_iter(struct iov_iter *iter, bool dest, const struct kvec *parts, size_t count,
 		      size_t len);
