@@ -228,7 +228,6 @@ impl<B: Backend> Registration<B> {
         let data = core::ptr::from_ref::<Shared<B>>(&shared).cast_mut().cast();
         // SAFETY: The claim is unused. `ops` is static, and `data` lives until after withdrawal.
         to_result(unsafe { bindings::fscache_add_cache(claim.0.as_ptr(), &ops.fscache, data) })?;
-        module::expect_callbacks();
         Ok(Self {
             claim,
             shared,

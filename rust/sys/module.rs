@@ -12,12 +12,6 @@ pub(super) fn wait_until_unused() {
     }
 }
 
-/// Keeps the module loaded for good on a kernel where [`wait_for_callback_tails`] cannot work.
-pub(super) fn expect_callbacks() {
-    // SAFETY: Callable at any time.
-    unsafe { bindings::larder_expect_callbacks() }
-}
-
 /// Waits until callbacks that have announced their end have also returned. They must not sleep in
 /// between.
 pub(super) fn wait_for_callback_tails() {

@@ -106,20 +106,11 @@ bool larder_module_is_used(void)
 }
 
 /*
- * Only Tasks RCU waits for a task that was preempted in our code. A preemptible
- * kernel can lack it if it has no BPF, kprobes or tracing. Nothing tells there
- * that a callback has returned, so the module must stay loaded for good.
+ * Without Tasks RCU, synchronize_rcu_tasks() is plain RCU, which does not wait
+ * for a task that was preempted in our code. Tracing, which we need, selects it.
  */
-void larder_expect_callbacks(void)
-{
-	static atomic_t pinned;
-
-	if (IS_ENABLED(CONFIG_PREEMPTION) && !IS_ENABLED(CONFIG_TASKS_RCU) &&
-	    !atomic_xchg(&pinned, 1)) {
-		pr_notice("larder: this kernel lacks CONFIG_TASKS_RCU, so the module cannot be unloaded\n");
-		__module_get(THIS_MODULE);
-	}
-}
+static_assert(!IS_ENABLED(CONFIG_PREEMPTION) || IS_ENABLED(CONFIG_TASKS_RCU),
+	      "Larder needs CONFIG_TASKS_RCU on a preemptible kernel");
 
 void larder_wait_for_callback_tails(void)
 {

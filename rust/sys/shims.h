@@ -50,7 +50,6 @@ int larder_pm_register(struct notifier_block *block);
 void larder_pm_unregister(struct notifier_block *block);
 void larder_cond_resched(void);
 bool larder_module_is_used(void);
-void larder_expect_callbacks(void);
 void larder_wait_for_callback_tails(void);
 
 /* Credentials and files */
