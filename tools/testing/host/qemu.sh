@@ -65,5 +65,5 @@ add_port() {
 
 # add_share DIRECTORY TAG
 add_share() {
-	QEMU+=(-virtfs "local,path=$1,mount_tag=$2,security_model=none,multidevs=remap")
+	QEMU+=(-virtfs "local,path=$1,mount_tag=$2,id=share${#QEMU[@]},security_model=none,multidevs=remap")
 }
