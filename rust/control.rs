@@ -13,6 +13,7 @@ pub(crate) use current::Current;
 use crate::sys::params::Parameters;
 use config::Config;
 use core::fmt;
+use current::Transition;
 use kernel::{prelude::*, sync::Arc};
 use running::Running;
 
@@ -42,7 +43,8 @@ impl Control {
 
     /// Acts on the parameters given at load time, and from now on at each change.
     pub(crate) fn activate(&mut self, current: Arc<Current>) -> Result {
-        let running = Running::start(&self.config, &current)?;
+        let running = start(&self.config, &current)?;
+        current.publish(&self.config, None);
         self.phase = Phase::Active { current, running };
         Ok(())
     }
@@ -50,10 +52,8 @@ impl Control {
     pub(crate) fn deactivate(&mut self) {
         self.phase = Phase::Unloading;
     }
-}
 
-impl Parameters for Control {
-    fn set(&mut self, name: &[u8], value: &[u8]) -> Result {
+    fn change(&mut self, name: &[u8], value: &[u8]) -> Result {
         let mut config = self.config;
         config.set(name, value)?;
         if let (b"dir", Phase::Active { running, .. }) = (name, &mut self.phase) {
@@ -73,7 +73,7 @@ impl Parameters for Control {
             Phase::Active {
                 current,
                 running: running @ None,
-            } => *running = Running::start(&config, current)?,
+            } => *running = start(&config, current)?,
             Phase::Active {
                 running: Some(running),
                 ..
@@ -90,6 +90,23 @@ impl Parameters for Control {
         }
         self.config = config;
         Ok(())
+    }
+}
+
+fn start(config: &Config, current: &Arc<Current>) -> Result<Option<Running>> {
+    if !config.dir.is_empty() {
+        current.publish(config, Some(Transition::Starting));
+    }
+    Running::start(config, current)
+}
+
+impl Parameters for Control {
+    fn set(&mut self, name: &[u8], value: &[u8]) -> Result {
+        let result = self.change(name, value);
+        if let Phase::Active { current, .. } = &self.phase {
+            current.publish(&self.config, None);
+        }
+        result
     }
 
     fn get(&self, name: &[u8], out: &mut dyn fmt::Write) -> fmt::Result {

@@ -31,6 +31,7 @@ pub(crate) mod percpu;
 pub(crate) mod power;
 pub(crate) mod proc;
 pub(crate) mod sort;
+pub(crate) mod superblocks;
 pub(crate) mod task;
 pub(crate) mod thread;
 pub(crate) mod trace;

@@ -2,14 +2,18 @@
 
 //! The files in `/proc/fs/larder`, described in `Documentation/monitoring.rst`.
 
-use super::Current;
+use super::current::{Current, Summary, Transition};
 use crate::{
     backend::Cache,
     store::{
         metrics::{Count, Flow, Timed},
         Usage, Volume,
     },
-    sys::proc::{Directory, Report},
+    sys::{
+        proc::{Directory, Report},
+        superblocks::Superblock,
+        thread::now,
+    },
 };
 use core::fmt::{self, Write};
 use kernel::{prelude::*, sync::Arc};
@@ -17,7 +21,9 @@ use kernel::{prelude::*, sync::Arc};
 pub(crate) fn register(current: Arc<Current>) -> Result<Directory<Current>> {
     Directory::new(current)?
         .with::<Stats>()?
+        .with::<Overview>()?
         .with::<Volumes>()?
+        .with::<Mounts>()?
         .with::<Latency>()
 }
 
@@ -25,16 +31,36 @@ pub(crate) fn register(current: Arc<Current>) -> Result<Directory<Current>> {
 trait CacheReport {
     const NAME: &'static CStr;
 
-    fn show(cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result;
+    fn show(summary: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result;
 }
 
 impl<R: CacheReport> Report<Current> for R {
     const NAME: &'static CStr = R::NAME;
 
     fn show(current: &Current, out: &mut dyn Write) -> fmt::Result {
-        current
-            .with(|cache| Ok(R::show(Some(cache), out)))
-            .unwrap_or_else(|_| R::show(None, out))
+        current.inspect(|summary, cache| R::show(summary, cache, out))
+    }
+}
+
+/// A device number, as in `/proc/self/mountinfo`.
+struct Device(u32);
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MINOR_BITS: u32 = 20;
+        write!(f, "{}:{}", self.0 >> MINOR_BITS, self.0 % (1 << MINOR_BITS))
+    }
+}
+
+/// A volume's key as one word. Parts of it come from the server.
+struct Key<'a>(&'a [u8]);
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|&byte| match byte {
+            b'!'..=b'~' if byte != b'\\' => f.write_char(byte.into()),
+            _ => write!(f, "\\x{byte:02x}"),
+        })
     }
 }
 
@@ -43,20 +69,18 @@ struct Stats;
 impl CacheReport for Stats {
     const NAME: &'static CStr = c"stats";
 
-    fn show(cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+    fn show(summary: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         // Parked bytes are read first, as they become uncommitted ones.
         let parked = cache.map_or(0, |cache| cache.parking.bytes());
         let store = cache.map(|cache| &cache.store);
         let usage = store.map_or_else(Usage::default, |store| store.usage());
-        writeln!(
-            out,
-            "state {}",
-            store.map_or("stopped", |store| if store.disk.home.is_hidden() {
-                "hidden"
-            } else {
-                store.health.state()
-            })
-        )?;
+        let state = match summary.transition {
+            Some(Transition::Starting) => "starting",
+            Some(Transition::EndingReads | Transition::Closing) => "stopping",
+            None if store.is_some_and(|store| store.disk.home.is_hidden()) => "hidden",
+            None => store.map_or("stopped", |store| store.health.state()),
+        };
+        writeln!(out, "state {state}")?;
         for &(flow, name) in Flow::ALL {
             let (bytes, requests) = store.map_or((0, 0), |store| store.metrics.flows.get(flow));
             writeln!(out, "{name}_bytes {bytes}\n{name}_requests {requests}")?;
@@ -86,11 +110,28 @@ impl CacheReport for Stats {
     }
 }
 
+struct Overview;
+
+impl CacheReport for Overview {
+    const NAME: &'static CStr = c"cache";
+
+    fn show(summary: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+        let is_stalled = || cache.is_some_and(|cache| cache.store.health.is_stalled(now()));
+        let awaited = match summary.transition {
+            Some(Transition::EndingReads) if !is_stalled() => "server",
+            Some(_) => "disk",
+            None => "",
+        };
+        writeln!(out, "dir {}", summary.dir.as_str())?;
+        writeln!(out, "tag {}", summary.tag.as_str())?;
+        writeln!(out, "waiting_for {awaited}")
+    }
+}
+
 struct Volumes;
 
 impl Volumes {
     fn line(volume: &Volume, out: &mut dyn Write) -> fmt::Result {
-        const MINOR_BITS: u32 = 20;
         write!(
             out,
             "{} {} ",
@@ -98,33 +139,21 @@ impl Volumes {
             if volume.is_mounted() { "yes" } else { "no" }
         )?;
         match volume.device() {
-            Some(device) => write!(
-                out,
-                "{}:{}",
-                device >> MINOR_BITS,
-                device % (1 << MINOR_BITS)
-            )?,
+            Some(device) => write!(out, "{}", Device(device))?,
             None => out.write_char('-')?,
         }
         write!(out, " {} {} ", volume.objects.get(), volume.cached.get())?;
         for (bytes, requests) in [Flow::Hit, Flow::Miss].map(|flow| volume.flows.get(flow)) {
             write!(out, "{bytes} {requests} ")?;
         }
-        // Parts of the key come from the server.
-        for &byte in &volume.key {
-            match byte {
-                b'!'..=b'~' if byte != b'\\' => out.write_char(byte.into())?,
-                _ => write!(out, "\\x{byte:02x}")?,
-            }
-        }
-        writeln!(out)
+        writeln!(out, "{}", Key(&volume.key))
     }
 }
 
 impl CacheReport for Volumes {
     const NAME: &'static CStr = c"volumes";
 
-    fn show(cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+    fn show(_: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         writeln!(out, "id mounted dev objects cached_bytes hit_bytes hit_requests miss_bytes miss_requests key")?;
         cache.map_or(Ok(()), |cache| {
             cache
@@ -134,12 +163,29 @@ impl CacheReport for Volumes {
     }
 }
 
+struct Mounts;
+
+impl Report<Current> for Mounts {
+    const NAME: &'static CStr = c"mounts";
+
+    fn show(_: &Current, out: &mut dyn Write) -> fmt::Result {
+        writeln!(out, "dev accepted_files refused_files key")?;
+        for superblock in Superblock::list().map_err(|_| fmt::Error)? {
+            let device = Device(superblock.device());
+            let (accepted, refused) = superblock.sampled_files();
+            let key = Key(superblock.volume_key().unwrap_or(b"-"));
+            writeln!(out, "{device} {accepted} {refused} {key}")?;
+        }
+        Ok(())
+    }
+}
+
 struct Latency;
 
 impl CacheReport for Latency {
     const NAME: &'static CStr = c"latency";
 
-    fn show(cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+    fn show(_: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         for &(operation, name) in Timed::ALL {
             let latency = cache.map(|cache| cache.store.metrics.latency(operation));
             let buckets = latency.as_ref().map_or(&[][..], |latency| &latency.buckets);

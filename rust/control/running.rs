@@ -2,7 +2,7 @@
 
 //! Starting and stopping the cache. All that can be refused is checked before the disk changes.
 
-use super::{config::Config, Current};
+use super::{config::Config, current::Transition, Current};
 use crate::{
     backend::{Backend, Cache},
     home::Home,
@@ -190,14 +190,16 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         no_fs_scope!();
-        self.current.set(None);
+        self.current.stop_requests(Transition::EndingReads);
         self.notifier = None;
         // This waits for reads and fills, which need both threads.
         self.registration = None;
+        self.current.stop_requests(Transition::Closing);
         self.cache.parking.close();
         self.feeder = None;
         self.cache.store.disk.drain();
         self.cache.store.finish();
         self.writer = None;
+        self.current.set(None);
     }
 }

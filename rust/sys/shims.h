@@ -162,6 +162,17 @@ enum netfs_io_source larder_prepare_read_thunk(struct netfs_io_subrequest *subre
 int larder_read_thunk(struct netfs_cache_resources *cres, loff_t start, struct iov_iter *iter,
 		      enum netfs_read_from_hole hole, netfs_io_terminated_t done, void *done_data);
 
+/* Superblocks */
+struct larder_superblock {
+	u32 dev;
+	u32 accepted_files;
+	u32 refused_files;
+	u8 key_len;
+	u8 key[U8_MAX];
+};
+
+ssize_t larder_list_superblocks(struct larder_superblock *found, size_t capacity);
+
 /* Parameters */
 void larder_params_lock(void);
 void larder_params_unlock(void);

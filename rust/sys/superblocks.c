@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Finds what fscache gave to each superblock of a network filesystem, without ever waiting. */
+
+#include <linux/fs_context.h>
+#include <linux/module.h>
+#include <linux/nfs_fs.h>
+#include <linux/uaccess.h>
+
+#include "shims.h"
+
+/* Bounds the time under sb_lock. A superblock lists its newest inodes first. */
+#define INODES_SAMPLED 64
+
+static void note_volume(struct larder_superblock *out, const struct fscache_volume *volume)
+{
+	if (volume && !out->key_len) {
+		out->key_len = volume->key[0];
+		memcpy(out->key, volume->key + 1, out->key_len);
+	}
+}
+
+static bool examine_nfs(struct super_block *sb, struct larder_superblock *out)
+{
+#ifdef CONFIG_NFS_FSCACHE
+	note_volume(out, NFS_SB(sb)->fscache);
+#endif
+	return true;
+}
+
+/*
+ * Only regular files of 9p have cookies, so a fresh mount has its volume in the
+ * session alone, whose type is in no public header. This is how it begins.
+ */
+struct v9fs_session_head {
+	unsigned int options[5];
+	char *cachetag;
+	struct fscache_volume *volume;
+};
+
+/* Trusts the layout above only if it leads to the key of a 9p volume. */
+static bool examine_9p(struct super_block *sb, struct larder_superblock *out)
+{
+	const struct v9fs_session_head *session = sb->s_fs_info;
+	const u8 *key;
+
+	if (!IS_ENABLED(CONFIG_9P_FSCACHE) || !session->volume)
+		return true;
+	return !get_kernel_nofault(key, (const u8 **)&session->volume->key) &&
+	       !get_kernel_nofault(out->key_len, key) &&
+	       !copy_from_kernel_nofault(out->key, key + 1, out->key_len) &&
+	       strstarts(out->key, "9p,");
+}
+
+/* Returns whether the inode has a cookie. */
+static bool note_inode(struct larder_superblock *out, struct inode *inode)
+{
+	struct fscache_cookie *cookie = netfs_i_cookie(netfs_inode(inode));
+
+	if (cookie)
+		note_volume(out, cookie->volume);
+	return cookie;
+}
+
+/* SMB's superblocks can share a volume, in which only one of them gets each file's cookie. */
+static bool examine_inodes(struct super_block *sb, struct larder_superblock *out)
+{
+	unsigned int left = INODES_SAMPLED;
+	struct inode *inode;
+
+	note_inode(out, d_inode(sb->s_root));
+
+	guard(spinlock)(&sb->s_inode_list_lock);
+	list_for_each_entry(inode, &sb->s_inodes, i_sb_list) {
+		if (!left--)
+			break;
+		/* A cookie lasts until its inode is evicted, which the lock holds off. */
+		guard(spinlock)(&inode->i_lock);
+		if (inode_state_read(inode) & (I_NEW | I_WILL_FREE | I_FREEING) ||
+		    !S_ISREG(inode->i_mode))
+			continue;
+		if (note_inode(out, inode))
+			out->accepted_files++;
+		else
+			out->refused_files++;
+	}
+	return true;
+}
+
+static const struct client {
+	const char *name;
+	/* Returns false if it cannot tell. */
+	bool (*examine)(struct super_block *sb, struct larder_superblock *out);
+} clients[] = {
+	{ "nfs", examine_nfs },
+	{ "nfs4", examine_nfs },
+	{ "9p", examine_9p },
+	{ "cifs", examine_inodes },
+	{ "smb3", examine_inodes },
+	{ "afs", examine_inodes },
+	{ "ceph", examine_inodes },
+};
+
+struct survey {
+	struct larder_superblock *found;
+	size_t capacity;
+	size_t count;
+};
+
+static void survey_type(struct survey *survey, struct file_system_type *type,
+			const struct client *client)
+{
+	struct super_block *sb;
+
+	hlist_for_each_entry(sb, &type->fs_supers, s_instances) {
+		struct larder_superblock entry = { .dev = sb->s_dev };
+
+		/* A mount, remount or unmount holds this for as long as its server takes. */
+		if (!down_read_trylock(&sb->s_umount))
+			continue;
+		if ((sb->s_flags & (SB_BORN | SB_DYING)) == SB_BORN && sb->s_root &&
+		    client->examine(sb, &entry) && survey->count++ < survey->capacity)
+			survey->found[survey->count - 1] = entry;
+		up_read(&sb->s_umount);
+	}
+}
+
+/* Called once by sget_fc(), under sb_lock. The error makes it discard its new superblock. */
+static int survey_all(struct super_block *unused, struct fs_context *fc)
+{
+	struct file_system_type *type = fc->fs_type;
+
+	guard(rcu)();
+	hlist_for_each_entry_continue_rcu(type, list) {
+		for (size_t i = 0; i < ARRAY_SIZE(clients); i++) {
+			if (!strcmp(type->name, clients[i].name))
+				survey_type(fc->sget_key, type, &clients[i]);
+		}
+	}
+	return -ECANCELED;
+}
+
+/*
+ * Fills @found, and returns how many entries there are, which may exceed @capacity.
+ *
+ * iterate_supers_type() would wait for s_umount, and so for dead servers, while
+ * sget_fc() is the only other way to sb_lock. Asking get_fs_type() for a client
+ * would load its module, so the types are walked from proc, which registers
+ * before any of them.
+ */
+ssize_t larder_list_superblocks(struct larder_superblock *found, size_t capacity)
+{
+	struct survey survey = { .found = found, .capacity = capacity };
+	struct fs_context fc = { .fs_type = get_fs_type("proc"), .sget_key = &survey, .global = true };
+	int error;
+
+	if (!fc.fs_type)
+		return -ENODEV;
+	error = PTR_ERR(sget_fc(&fc, NULL, survey_all));
+	module_put(fc.fs_type->owner);
+	return error == -ECANCELED ? (ssize_t)survey.count : error;
+}

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What fscache gave to each mounted network filesystem. `superblocks.c` finds it out.
+
+use super::{bindings, file::to_count, memory::gfp};
+use kernel::prelude::*;
+
+/// A copy of what was found in one superblock.
+#[repr(transparent)]
+pub(crate) struct Superblock(bindings::larder_superblock);
+
+impl Superblock {
+    /// Those of all namespaces, but none that is being mounted, remounted or unmounted.
+    pub(crate) fn list() -> Result<KVVec<Self>> {
+        let mut capacity = 0;
+        loop {
+            let mut list = KVVec::<Self>::with_capacity(capacity, gfp())?;
+            // SAFETY: The vector has room for that many entries, and `Self` is transparent.
+            let count = to_count(unsafe {
+                bindings::larder_list_superblocks(list.as_mut_ptr().cast(), capacity)
+            })?;
+            if count <= capacity {
+                // SAFETY: That many entries have been written.
+                unsafe { list.inc_len(count) };
+                return Ok(list);
+            }
+            capacity = count + count / 4;
+        }
+    }
+
+    pub(crate) fn device(&self) -> u32 {
+        self.0.dev
+    }
+
+    pub(crate) fn volume_key(&self) -> Option<&[u8]> {
+        let key = self.0.key.get(..self.0.key_len.into());
+        key.filter(|key| !key.is_empty())
+    }
+
+    /// How many of its newest files have a cookie, and how many were refused one.
+    pub(crate) fn sampled_files(&self) -> (u32, u32) {
+        (self.0.accepted_files, self.0.refused_files)
+    }
+}
