@@ -34,7 +34,7 @@ Exit status:
   1  the command failed, wholly or for some files
   2  the command line is wrong
   3  the cache is not running
-  4  the cache is unwell: its disk fails (status), or it is damaged (check)"
+  4  the cache is full, unwell, starting or stopping (status, top), or damaged (check)"
 )]
 pub struct Cli {
     /// Print the result as JSON
@@ -174,6 +174,23 @@ Examples:
         /// The cache's directory, as given to start
         #[arg(value_hint = ValueHint::DirPath)]
         dir: PathBuf,
+    },
+    /// Delete the data that cachefiles left, to get its space back
+    ///
+    /// Only files that carry the mark of cachefiles are removed, from DIR/cache and DIR/graveyard.
+    /// Symbolic links and mount points are not followed. cachefilesd must be stopped; Larder may
+    /// be running.
+    #[command(after_help = "\
+Examples:
+  larderctl remove-cachefiles --dry-run
+  larderctl remove-cachefiles /var/cache/fscache")]
+    RemoveCachefiles {
+        /// The dir of cachefilesd.conf; by default that of the running cache, or of the config file
+        #[arg(value_hint = ValueHint::DirPath)]
+        dir: Option<PathBuf>,
+        /// Only say what would be removed
+        #[arg(short = 'n', long)]
+        dry_run: bool,
     },
     /// Print the settings that a config file gives, defaults included
     ///

@@ -2,6 +2,7 @@
 
 //! Starting, stopping and resizing the cache.
 
+use crate::cachefiles::OldData;
 use crate::config::{self, Overrides, Settings};
 use crate::kernel::counters::Stats;
 use crate::kernel::fscache::ChosenCache;
@@ -10,11 +11,9 @@ use crate::output::{counted, notice, printable, Report};
 use crate::units::human_bytes;
 use anyhow::{ensure, Context, Result};
 use serde::Serialize;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{fmt, fs};
-use walkdir::WalkDir;
+use std::time::Duration;
+use std::{fmt, fs, thread};
 
 #[derive(Serialize)]
 pub struct Started {
@@ -30,6 +29,7 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
     let mut settings = config::load(config, overrides)?;
     let dir = fs::canonicalize(&settings.dir)
         .with_context(|| format!("cannot use {} for the cache", settings.dir))?;
+    wait_for_transition()?;
     parameters::load_module()?;
     let already_running = Stats::read()?.is_started();
     if already_running {
@@ -57,6 +57,22 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
         disk_limit: stats.get("disk_limit"),
         cachefiles_data: OldData::measure(&dir),
     })
+}
+
+/// Lets a start or a stop that somebody else has begun come to its end.
+fn wait_for_transition() -> Result<()> {
+    let mut stats = Stats::read()?;
+    if stats.is_in_transition() {
+        notice(format_args!(
+            "waiting, as the cache is {}; `larderctl status` says why",
+            stats.state
+        ));
+    }
+    while stats.is_in_transition() {
+        thread::sleep(Duration::from_millis(100));
+        stats = Stats::read()?;
+    }
+    Ok(())
 }
 
 /// Takes from the running cache what cannot change while it runs.
@@ -129,43 +145,6 @@ fn write_limits(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// What cachefiles has left in the directory.
-#[derive(Serialize)]
-struct OldData {
-    directories: Vec<String>,
-    bytes: u64,
-    /// False if there is more, which was not counted.
-    complete: bool,
-}
-
-impl OldData {
-    /// There may be millions of files, and mounts wait for `start` at boot.
-    const PATIENCE: Duration = Duration::from_secs(3);
-
-    fn measure(dir: &Path) -> Option<Self> {
-        let deadline = Instant::now() + Self::PATIENCE;
-        let mut directories = ["cache", "graveyard"].map(|name| dir.join(name)).to_vec();
-        directories.retain(|path| path.symlink_metadata().is_ok_and(|found| found.is_dir()));
-        let walk = |path| WalkDir::new(path).min_depth(1).same_file_system(true);
-        let (mut bytes, mut complete) = (0, true);
-        for entry in directories.iter().flat_map(walk) {
-            match entry.and_then(|entry| entry.metadata()) {
-                Ok(metadata) => bytes += metadata.blocks() * 512,
-                Err(_) => complete = false,
-            }
-            if Instant::now() > deadline {
-                complete = false;
-                break;
-            }
-        }
-        (bytes > 0).then(|| Self {
-            directories: directories.iter().map(printable).collect(),
-            bytes,
-            complete,
-        })
-    }
-}
-
 impl fmt::Display for Started {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
@@ -177,17 +156,10 @@ impl fmt::Display for Started {
             counted(self.objects, "file"),
             human_bytes(self.disk_limit)
         )?;
-        let Some(old) = &self.cachefiles_data else {
-            return Ok(());
-        };
-        writeln!(
-            f,
-            "cachefiles left {}{} in {}. Larder does not use or touch that data; delete it to get \
-             the space back.",
-            if old.complete { "" } else { "at least " },
-            human_bytes(old.bytes),
-            old.directories.join(" and ")
-        )
+        match &self.cachefiles_data {
+            Some(old) => writeln!(f, "{old}"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -199,6 +171,7 @@ pub struct Stopped {
 }
 
 pub fn stop() -> Result<Stopped> {
+    wait_for_transition()?;
     let was_running = Stats::read()?.is_started();
     if was_running {
         parameters::write("dir", "").context("cannot stop the cache")?;

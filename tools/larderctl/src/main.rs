@@ -2,6 +2,7 @@
 
 //! The operator's command for Larder, described in `Documentation/larderctl.rst`.
 
+mod cachefiles;
 mod check;
 mod cli;
 mod config;
@@ -31,7 +32,7 @@ fn run(command: Command, output: Output) -> Result<Exit> {
         Command::Config { file } => {
             output.report(&config::load(file.as_deref(), Default::default())?)
         }
-        Command::Status => output.report(&status::Status::read()?),
+        Command::Status => output.report(&status::Status::read()?.with_cachefiles_data()),
         Command::Top { interval, count } => top::run(interval, count, output),
         Command::Metrics { output: file } => metrics::run(file.as_deref(), output),
         Command::Warm(targets) => output.report(&files::warm(&targets)?),
@@ -45,6 +46,9 @@ fn run(command: Command, output: Output) -> Result<Exit> {
             output.report(&files::resident(&targets, summary)?)
         }
         Command::Check { dir } => output.report(&check::check(&dir)?),
+        Command::RemoveCachefiles { dir, dry_run } => {
+            output.report(&cachefiles::remove(dir, dry_run)?)
+        }
         Command::Completions { shell } => {
             output::print(&cli::completions(shell)).map(|()| Exit::Success)
         }

@@ -17,14 +17,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fmt, fs};
 
-const STATES: [&str; 7] = [
+const STATES: [&str; 10] = [
     "unloaded",
     "stopped",
+    "starting",
     "running",
-    "failing",
+    "full",
     "hidden",
+    "failing",
     "stalled",
     "suspended",
+    "stopping",
 ];
 
 /// Bucket bounds as powers of two of nanoseconds, from 1 µs to 17 s. A series must not come and go,

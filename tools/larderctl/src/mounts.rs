@@ -6,31 +6,29 @@ mod reason;
 mod table;
 #[cfg(test)]
 mod tests;
-mod volume_key;
 
-use crate::kernel::counters::{Stats, Volume};
-use crate::kernel::fscache::{self, ChosenCache};
-use crate::kernel::{parameters, read_if_present, read_text_if_present};
+use crate::kernel::counters::{Grant, Overview, Stats, Volume};
+use crate::kernel::fscache::ChosenCache;
+use crate::kernel::read_if_present;
 use crate::output::printable;
-use anyhow::Result;
+use anyhow::{Context, Result};
 pub use reason::Reason;
 use std::fs;
 use std::path::PathBuf;
 pub use table::Mount;
 use table::{Client, Options};
-use volume_key::NfsSuperblock;
 
 /// All that the kernel and the mount tools tell about network mounts. Reading it contacts no server.
 #[derive(Default)]
 pub struct Mounts {
     pub all: Vec<Mount>,
     pub volumes: Vec<Volume>,
+    grants: Vec<Grant>,
     running: bool,
+    in_transition: bool,
     /// The module's parameter, or empty if it is not loaded.
     own_tag: String,
     chosen_cache: ChosenCache,
-    mounted_keys: Vec<String>,
-    nfs_superblocks: Vec<NfsSuperblock>,
     utab: Vec<(PathBuf, Options)>,
     fstab: Vec<(PathBuf, Options)>,
 }
@@ -38,15 +36,14 @@ pub struct Mounts {
 impl Mounts {
     pub fn read(stats: &Stats) -> Result<Self> {
         Ok(Self {
+            // Before the grants, so that a new mount does not lack its own.
             all: table::parse_mountinfo(&read_if_present("/proc/self/mountinfo")?),
+            grants: Grant::read_all()?,
             volumes: Volume::read_all()?,
             running: stats.is_started(),
-            own_tag: parameters::read("tag")?,
+            in_transition: stats.is_in_transition(),
+            own_tag: Overview::read()?.tag,
             chosen_cache: ChosenCache::read()?,
-            mounted_keys: fscache::volume_keys()?,
-            nfs_superblocks: NfsSuperblock::parse_all(&read_text_if_present(
-                "/proc/fs/nfsfs/volumes",
-            )?),
             // These two only sharpen an explanation, so they need not be readable.
             utab: table::parse_utab(&fs::read("/run/mount/utab").unwrap_or_default()),
             fstab: table::parse_fstab(&fs::read("/etc/fstab").unwrap_or_default()),
@@ -59,41 +56,50 @@ impl Mounts {
         self.all.iter().find(|mount| mount.dev == dev)
     }
 
-    /// The volumes that a cached mount may be using: none if the cache has yet to hear of it, and
-    /// several only if they cannot be told apart.
-    pub fn volumes_of(&self, mount: &Mount) -> Vec<&Volume> {
-        if let Some(volume) = self.volume_read_by(mount) {
-            return vec![volume];
-        }
-        let superblock = self.nfs_superblock(mount);
-        let keys = self
-            .mounted_keys
-            .iter()
-            .filter(|key| volume_key::fits(key, mount, superblock));
-        // Only SMB lets several superblocks share a volume.
-        let is_free = |volume: &&Volume| {
-            mount.client == Client::Smb || !volume.mounted || volume.dev.is_none()
-        };
-        let volumes = keys.filter_map(|key| self.volumes.iter().find(|volume| volume.has_key(key)));
-        volumes.filter(is_free).collect()
+    /// The volume of a cached mount, or `None` if the cache has yet to hear of it.
+    pub fn volume_of(&self, mount: &Mount) -> Result<Option<&Volume>> {
+        let key = self.grant(mount).and_then(|grant| grant.key.as_ref());
+        let key = key.context("its volume is not known until one of its files has been opened")?;
+        let volumes = self.volumes.iter().filter(|volume| volume.key == *key);
+        Ok(volumes.max_by_key(|volume| volume.mounted))
     }
 
     pub fn why_not_cached(&self, mount: &Mount) -> Option<Reason> {
-        let of_mount = match mount.client {
-            Client::Nfs => self.nfs_reason(mount),
-            Client::Smb => self.smb_reason(mount),
-            Client::Plan9 => self.plan9_reason(mount),
-            Client::Ceph => {
-                (!mount.options.has("fsc")).then_some(Reason::NoFsc { shared_with: None })
-            }
-            Client::Afs => None,
-        };
-        of_mount.or_else(|| self.backend_reason())
+        let granted = self.grant(mount).map(|grant| is_granted(mount, grant));
+        // An SMB mount without fsc is cached all the same if it shares a connection with one.
+        if granted != Some(true) && !asks_for_cache(mount) {
+            return Some(match mount.client {
+                Client::Nfs => self.missing_nfs_option(mount),
+                Client::Plan9 => Reason::NoCacheMode,
+                _ => Reason::NoFsc { shared_with: None },
+            });
+        }
+        if let Some(option) = direct_io_option(mount) {
+            return Some(Reason::Uncached { option });
+        }
+        match granted {
+            Some(true) => self.backend_reason(),
+            Some(false) => Some(Reason::KeyInUse {
+                remedy: remedy_for_refusal(mount.client),
+            }),
+            None => self.backend_reason().or(Some(Reason::Unknown)),
+        }
+    }
+
+    /// Whether fscache has refused some of the mount's files, because another mount has them.
+    pub fn has_refused_files(&self, mount: &Mount) -> bool {
+        self.grant(mount)
+            .is_some_and(|grant| grant.refused_files > 0)
+    }
+
+    fn grant(&self, mount: &Mount) -> Option<&Grant> {
+        self.grants.iter().find(|grant| grant.dev == mount.dev)
     }
 
     fn backend_reason(&self) -> Option<Reason> {
         let ChosenCache { tag, has_backend } = &self.chosen_cache;
         match tag {
+            _ if self.in_transition => Some(Reason::InTransition),
             Some(tag) if self.running && *tag == self.own_tag => None,
             Some(tag) if *has_backend => Some(Reason::OtherBackend {
                 tag: printable(tag),
@@ -105,16 +111,6 @@ impl Mounts {
             }
             _ => Some(Reason::NotRunning),
         }
-    }
-
-    fn nfs_reason(&self, mount: &Mount) -> Option<Reason> {
-        if !mount.options.has("fsc") {
-            return Some(self.missing_nfs_option(mount));
-        }
-        // The list covers only this network namespace.
-        let has_volume = self.nfs_superblock(mount)?.has_volume;
-        let remedy = "mount it with fsc=NAME, using a name of its own";
-        (!has_volume).then_some(Reason::KeyInUse { remedy })
     }
 
     /// A mount that finds its superblock existing loses its own options without a trace in the kernel.
@@ -140,82 +136,54 @@ impl Mounts {
         }
     }
 
-    fn smb_reason(&self, mount: &Mount) -> Option<Reason> {
-        let options = &mount.options;
-        if !options.has("fsc") {
-            return Some(Reason::NoFsc { shared_with: None });
-        }
-        match options.get("cache") {
-            Some("none") => {
-                return Some(Reason::Uncached {
-                    option: "cache=none",
-                })
-            }
-            Some("strict") if options.has("nolease") => {
-                return Some(Reason::Uncached { option: "nolease" })
-            }
-            _ => {}
-        }
-        // Mounts that share a connection share its volume. A second connection gets none.
-        let same = |other: &Mount, name| other.options.get(name) == options.get(name);
-        let owner = self.earlier_mounts(mount).find(|other| {
-            other.client == Client::Smb
-                && other.options.has("fsc")
-                && same(other, "addr")
-                && volume_key::smb_share(other) == volume_key::smb_share(mount)
-        })?;
-        let connection = [
-            "username", "domain", "vers", "sec", "seal", "nolease", "snapshot",
-        ];
-        let shared = owner.dev == mount.dev
-            || (connection.iter().all(|name| same(owner, name))
-                && !options.has("nosharesock")
-                && !owner.options.has("nosharesock"));
-        let remedy = "only one connection to a share can be cached";
-        (!shared && self.volume_read_by(mount).is_none()).then_some(Reason::KeyInUse { remedy })
-    }
-
-    fn plan9_reason(&self, mount: &Mount) -> Option<Reason> {
-        let has_cache_mode = |mount: &Mount| {
-            const CACHE_FSCACHE: u32 = 0x80;
-            let mode = mount.options.get("cache").unwrap_or_default();
-            let bits = u32::from_str_radix(mode.trim_start_matches("0x"), 16);
-            mode == "fscache" || bits.is_ok_and(|bits| bits & CACHE_FSCACHE != 0)
-        };
-        if !has_cache_mode(mount) {
-            return Some(Reason::NoCacheMode);
-        }
-        if mount.options.has("directio") {
-            return Some(Reason::Uncached { option: "directio" });
-        }
-        let has_own_key = |key: &String| {
-            volume_key::fits(key, mount, None)
-                && !self.earlier_mounts(mount).any(|other| {
-                    other.dev != mount.dev
-                        && has_cache_mode(other)
-                        && volume_key::fits(key, other, None)
-                })
-        };
-        let has_volume =
-            self.volume_read_by(mount).is_some() || self.mounted_keys.iter().any(has_own_key);
-        let remedy = "mount it with cachetag=NAME, using a name of its own";
-        (!has_volume).then_some(Reason::KeyInUse { remedy })
-    }
-
     fn earlier_mounts<'a>(&'a self, mount: &'a Mount) -> impl Iterator<Item = &'a Mount> {
         self.all
             .iter()
             .take_while(|other| !std::ptr::eq(*other, mount))
     }
+}
 
-    fn volume_read_by(&self, mount: &Mount) -> Option<&Volume> {
-        let mut volumes = self.volumes.iter();
-        volumes.find(|volume| volume.mounted && volume.dev.as_ref() == Some(&mount.dev))
+fn is_granted(mount: &Mount, grant: &Grant) -> bool {
+    match (grant.accepted_files, grant.refused_files) {
+        // Ceph shows its volume only in its files, but fails to mount if it is refused one.
+        (0, 0) if mount.client == Client::Ceph => asks_for_cache(mount),
+        (0, 0) => grant.key.is_some(),
+        (accepted, _) => accepted > 0,
     }
+}
 
-    fn nfs_superblock(&self, mount: &Mount) -> Option<&NfsSuperblock> {
-        self.nfs_superblocks
-            .iter()
-            .find(|superblock| superblock.dev == mount.dev)
+fn asks_for_cache(mount: &Mount) -> bool {
+    const CACHE_FSCACHE: u32 = 0x80;
+    match mount.client {
+        Client::Nfs | Client::Smb | Client::Ceph => mount.options.has("fsc"),
+        Client::Plan9 => {
+            let mode = mount.options.get("cache").unwrap_or_default();
+            u32::from_str_radix(mode.trim_start_matches("0x"), 16)
+                .is_ok_and(|bits| bits & CACHE_FSCACHE != 0)
+        }
+        Client::Afs => true,
+    }
+}
+
+/// The option with which the client reads past its page cache, and so past fscache.
+fn direct_io_option(mount: &Mount) -> Option<&'static str> {
+    let options = &mount.options;
+    match (mount.client, options.get("cache")) {
+        (Client::Smb, Some("none")) => Some("cache=none"),
+        (Client::Smb, Some("strict")) if options.has("nolease") => Some("nolease"),
+        (Client::Plan9, _) if options.has("directio") => Some("directio"),
+        _ => None,
+    }
+}
+
+fn remedy_for_refusal(client: Client) -> &'static str {
+    match client {
+        Client::Nfs | Client::Ceph => "mount it with fsc=NAME, using a name of its own",
+        Client::Plan9 => "mount it with cachetag=NAME, using a name of its own",
+        Client::Smb => {
+            "only one connection to a share is cached, and each file in only one mount, so mount \
+             the share once and use bind mounts"
+        }
+        Client::Afs => "only one network namespace can cache a volume",
     }
 }

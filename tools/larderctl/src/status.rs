@@ -2,14 +2,29 @@
 
 //! The state of the cache and of each network mount.
 
-use crate::kernel::counters::{hit_rate, Stats, Volume};
-use crate::kernel::parameters;
+use crate::cachefiles::OldData;
+use crate::kernel::counters::{hit_rate, Overview, Stats, Volume};
 use crate::mounts::{Mount, Mounts};
 use crate::output::{counted, printable, unicode, Exit, Report, Table};
 use crate::units::{human_bytes, human_ratio};
 use anyhow::Result;
 use serde::Serialize;
 use std::fmt;
+use std::path::Path;
+
+/// The counters of data that was fetched and not stored, each with its cause.
+const NOT_STORED: [(&str, &str); 7] = [
+    (
+        "recent_bytes",
+        "of files changed less than `settle` seconds ago",
+    ),
+    ("declined_bytes", "not worth evicting other data for"),
+    ("dropped_space_bytes", "for lack of room"),
+    ("dropped_backlog_bytes", "as the disk did not keep up"),
+    ("dropped_disk_bytes", "while the disk was unwell"),
+    ("dropped_stale_bytes", "of files that changed meanwhile"),
+    ("dropped_memory_bytes", "for lack of memory"),
+];
 
 #[derive(Serialize)]
 pub struct Status {
@@ -17,6 +32,9 @@ pub struct Status {
     pub stats: Stats,
     pub dir: Option<String>,
     pub tag: Option<String>,
+    /// What holds up a start or a stop: `server` or `disk`.
+    pub waiting_for: Option<String>,
+    pub cachefiles_data: Option<OldData>,
     pub hit_rate: Option<f64>,
     pub mounts: Vec<MountStatus>,
     pub volumes: Vec<Volume>,
@@ -28,6 +46,8 @@ pub struct MountStatus {
     pub source: String,
     pub fstype: String,
     pub cached: bool,
+    /// It is cached, but for the files that another mount has.
+    pub partly_cached: bool,
     pub reason: Option<&'static str>,
     pub explanation: Option<String>,
     /// The id of its volume, once the cache knows it.
@@ -41,15 +61,14 @@ pub struct MountStatus {
 impl MountStatus {
     fn new(mount: &Mount, mounts: &Mounts) -> Self {
         let reason = mounts.why_not_cached(mount);
-        let volume = match mounts.volumes_of(mount)[..] {
-            [volume] if reason.is_none() => Some(volume),
-            _ => None,
-        };
+        let volume = mounts.volume_of(mount).unwrap_or_default();
+        let volume = volume.filter(|_| reason.is_none());
         Self {
             mountpoint: unicode(&mount.point),
             source: mount.source.clone(),
             fstype: mount.fstype.clone(),
             cached: reason.is_none(),
+            partly_cached: reason.is_none() && mounts.has_refused_files(mount),
             reason: reason.as_ref().map(|reason| reason.code()),
             explanation: reason.map(|reason| reason.to_string()),
             volume: volume.map(|volume| volume.id.clone()),
@@ -73,15 +92,13 @@ impl Status {
     pub fn read() -> Result<Self> {
         let stats = Stats::read()?;
         let mounts = Mounts::read(&stats)?;
-        let parameter = |name| {
-            stats
-                .is_started()
-                .then(|| parameters::read(name))
-                .transpose()
-        };
+        let overview = Overview::read()?;
+        let present = |value: String| (stats.holds_disk() && !value.is_empty()).then_some(value);
         Ok(Self {
-            dir: parameter("dir")?,
-            tag: parameter("tag")?,
+            dir: present(overview.dir),
+            tag: present(overview.tag),
+            waiting_for: present(overview.waiting_for),
+            cachefiles_data: None,
             hit_rate: hit_rate(stats.get("hit_bytes"), stats.get("miss_bytes")),
             mounts: mounts
                 .all
@@ -93,14 +110,25 @@ impl Status {
         })
     }
 
+    /// Looks for the old data if it matters. This reads the cache's disk, which nothing else does.
+    pub fn with_cachefiles_data(mut self) -> Self {
+        let dir = self.dir.as_ref().filter(|_| self.stats.state == "full");
+        self.cachefiles_data = dir.and_then(|dir| OldData::measure(Path::new(dir)));
+        self
+    }
+
     /// The state, the space and the totals.
     pub fn write_summary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stats = &self.stats;
-        let meaning = match stats.state.as_str() {
-            "unloaded" => " (the module is not loaded)",
-            "failing" => " (writes to the disk fail; see the kernel log)",
-            "hidden" => " (a mount hides the cache; `larderctl start` moves it there)",
-            "stalled" => " (the disk does not answer; reads go to the servers)",
+        let meaning = match (stats.state.as_str(), self.waiting_for.as_deref()) {
+            ("unloaded", _) => " (the module is not loaded)",
+            ("full", _) => " (other files have filled the disk, so nothing new is stored)",
+            ("hidden", _) => " (a mount covers its directory; `larderctl start` moves it there)",
+            ("failing", _) => " (writes to the disk fail; see the kernel log)",
+            ("stalled", _) => " (the disk does not answer; reads go to the servers)",
+            ("starting", _) => " (reading the index from its disk)",
+            ("stopping", Some("server")) => " (waiting for reads that a server has yet to answer)",
+            ("stopping", _) => " (waiting for its disk)",
             _ => "",
         };
         writeln!(f, "State:   {}{meaning}", stats.state)?;
@@ -110,6 +138,9 @@ impl Status {
         let bytes = |name| human_bytes(stats.get(name));
         let files = counted(stats.get("objects"), "file");
         writeln!(f, "Cache:   {} (tag {})", printable(dir), printable(tag))?;
+        if stats.is_in_transition() {
+            return Ok(());
+        }
         writeln!(f, "Data:    {} of {files}", bytes("cached_bytes"))?;
         writeln!(
             f,
@@ -136,6 +167,13 @@ impl Status {
             bytes("hit_bytes"),
             bytes("miss_bytes")
         )?;
+        let mut heading = "Skipped:";
+        for (name, cause) in NOT_STORED {
+            if stats.get(name) > 0 {
+                writeln!(f, "{heading:8} {} {cause}", bytes(name))?;
+                heading = "";
+            }
+        }
         let (damaged, failed) = (stats.get("checksum_failures"), stats.get("io_errors"));
         if damaged > 0 || failed > 0 {
             let (damaged, failed) = (
@@ -148,15 +186,30 @@ impl Status {
     }
 
     pub fn write_explanations(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut separator = "\n";
+        let mut lines = Vec::new();
+        if self.stats.state == "full" {
+            lines.push(
+                "Free some space or inodes on the cache's filesystem, or lower brun, bcull and \
+                 bstop (for inodes frun, fcull and fstop). Storing then resumes by itself."
+                    .to_owned(),
+            );
+        }
+        lines.extend(self.cachefiles_data.as_ref().map(OldData::to_string));
         for mount in &self.mounts {
+            let point = printable(&mount.mountpoint);
             if let Some(explanation) = &mount.explanation {
-                let point = printable(&mount.mountpoint);
-                writeln!(f, "{separator}{point} is not cached: {explanation}")?;
-                separator = "";
+                lines.push(format!("{point} is not cached: {explanation}"));
+            } else if mount.partly_cached {
+                lines.push(format!(
+                    "{point} is only partly cached: a file that another mount of the share has in \
+                     memory is read from the server; mount the share once and use bind mounts"
+                ));
             }
         }
-        Ok(())
+        if lines.is_empty() {
+            return Ok(());
+        }
+        writeln!(f, "\n{}", lines.join("\n"))
     }
 
     fn write_mounts(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -214,7 +267,7 @@ impl Report for Status {
     fn exit(&self) -> Exit {
         match self.stats.state.as_str() {
             "running" => Exit::Success,
-            _ if self.stats.is_started() => Exit::Unwell,
+            _ if self.stats.holds_disk() => Exit::Unwell,
             _ => Exit::NotRunning,
         }
     }

@@ -57,9 +57,5 @@ fn find<'a>(name: &Path, mounts: &'a Mounts) -> Result<Option<&'a Volume>> {
     if let Some(reason) = mounts.why_not_cached(mount) {
         bail!("the mount is not cached: {reason}");
     }
-    match mounts.volumes_of(mount)[..] {
-        [] => Ok(None),
-        [volume] => Ok(Some(volume)),
-        _ => bail!("several volumes could be this mount's; give an id from `larderctl status`"),
-    }
+    mounts.volume_of(mount)
 }

@@ -50,12 +50,80 @@ impl Stats {
         Some(Self { state, values })
     }
 
+    /// Whether the cache has started and is not stopping, though it may be unwell.
     pub fn is_started(&self) -> bool {
+        self.holds_disk() && !self.is_in_transition()
+    }
+
+    pub fn is_in_transition(&self) -> bool {
+        matches!(self.state.as_str(), "starting" | "stopping")
+    }
+
+    pub fn holds_disk(&self) -> bool {
         !matches!(self.state.as_str(), "unloaded" | "stopped")
     }
 
     pub fn get(&self, name: &str) -> u64 {
         self.values.get(name).copied().unwrap_or(0)
+    }
+}
+
+/// The file `cache`, which unlike the module's parameters can be read while one is being written.
+/// Each value is empty if there is none.
+#[derive(Default)]
+pub struct Overview {
+    pub dir: String,
+    pub tag: String,
+    pub waiting_for: String,
+}
+
+impl Overview {
+    pub fn read() -> Result<Self> {
+        read("cache", |text| {
+            let lines = text.lines().map(|line| line.split_once(' '));
+            let values: HashMap<_, _> = lines.collect::<Option<_>>()?;
+            let value = |name| values.get(name).copied().unwrap_or_default().to_owned();
+            Some(Self {
+                dir: value("dir"),
+                tag: value("tag"),
+                waiting_for: value("waiting_for"),
+            })
+        })
+    }
+}
+
+/// Parses each line below a header, given its fields by the names of their columns.
+fn rows<T>(text: &str, parse: impl Fn(&HashMap<&str, &str>) -> Option<T>) -> Option<Vec<T>> {
+    let mut lines = text.lines();
+    let header = lines.next().unwrap_or_default();
+    lines
+        .map(|line| parse(&header.split(' ').zip(line.split(' ')).collect()))
+        .collect()
+}
+
+/// What fscache gave to a mounted filesystem: a line of the file `mounts`.
+pub struct Grant {
+    pub dev: String,
+    pub accepted_files: u64,
+    pub refused_files: u64,
+    /// Of its volume, with the module's escapes.
+    pub key: Option<String>,
+}
+
+impl Grant {
+    pub fn read_all() -> Result<Vec<Self>> {
+        read("mounts", Self::parse_all)
+    }
+
+    pub fn parse_all(text: &str) -> Option<Vec<Self>> {
+        rows(text, |fields| {
+            Some(Self {
+                dev: fields.get("dev")?.to_string(),
+                accepted_files: fields.get("accepted_files")?.parse().ok()?,
+                refused_files: fields.get("refused_files")?.parse().ok()?,
+                key: Some(fields.get("key")?.to_string()).filter(|key| key != "-"),
+            })
+        })
     }
 }
 
@@ -81,10 +149,7 @@ impl Volume {
     }
 
     pub fn parse_all(text: &str) -> Option<Vec<Self>> {
-        let mut lines = text.lines();
-        let header = lines.next().unwrap_or_default();
-        let parse = |line: &str| {
-            let fields: HashMap<_, _> = header.split(' ').zip(line.split(' ')).collect();
+        rows(text, |fields| {
             let number = |name| fields.get(name)?.parse().ok();
             Some(Self {
                 id: fields.get("id")?.to_string(),
@@ -98,17 +163,7 @@ impl Volume {
                 miss_requests: number("miss_requests")?,
                 key: fields.get("key")?.to_string(),
             })
-        };
-        lines.map(parse).collect()
-    }
-
-    /// Whether this is the volume that fscache lists under `key`.
-    pub fn has_key(&self, key: &str) -> bool {
-        let escape = |byte: u8| match byte {
-            b'!'..=b'~' if byte != b'\\' => char::from(byte).to_string(),
-            _ => format!("\\x{byte:02x}"),
-        };
-        self.key == key.bytes().map(escape).collect::<String>()
+        })
     }
 }
 

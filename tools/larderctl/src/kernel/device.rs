@@ -121,7 +121,7 @@ pub fn explain(errno: Errno) -> anyhow::Error {
         Errno::NODEV => return NotRunning.into(),
         Errno::PERM => "permission denied: changing the cache needs root (CAP_SYS_ADMIN)",
         Errno::OPNOTSUPP => "not on a network filesystem that Larder can cache",
-        Errno::NXIO => "its mount does not use this cache",
+        Errno::NXIO => "its mount does not use this cache, or another mount has the file",
         Errno::TXTBSY => "it is open for writing, and such files are not cached",
         Errno::NOTUNIQ => "its SMB mount lacks serverino, so no pin could find the file again",
         Errno::NOSPC => "the cache's limits leave no room for it",

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The caches and volumes that fscache knows.
+//! The caches that fscache knows.
 
 use super::{leading_fields, read_text_if_present};
 use anyhow::Result;
@@ -34,20 +34,6 @@ impl ChosenCache {
     }
 }
 
-/// The keys of the volumes that mounts hold.
-pub fn volume_keys() -> Result<Vec<String>> {
-    Ok(parse_volume_keys(&read_text_if_present(
-        "/proc/fs/fscache/volumes",
-    )?))
-}
-
-fn parse_volume_keys(text: &str) -> Vec<String> {
-    // The tag before the key may have blanks, but is cut or padded to a fixed width.
-    const TAG_COLUMN: usize = 16;
-    let key = |line| Some(leading_fields::<5>(line)?.1.get(TAG_COLUMN..)?.to_owned());
-    text.lines().skip(HEADER_LINES).filter_map(key).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -70,11 +56,5 @@ mod tests {
             (None, false)
         );
         assert_eq!(parse(""), (None, false));
-    }
-
-    #[test]
-    fn keys_and_tags_may_have_blanks() {
-        let text = "VOLUME\n======\n00000001     2     1   1 00 old tag         cifs,10.0.0.1:445,my share\n";
-        assert_eq!(parse_volume_keys(text), ["cifs,10.0.0.1:445,my share"]);
     }
 }

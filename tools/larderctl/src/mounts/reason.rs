@@ -28,6 +28,9 @@ pub enum Reason {
         tag: String,
     },
     NotRunning,
+    /// The cache is starting or stopping.
+    InTransition,
+    Unknown,
 }
 
 impl Reason {
@@ -40,7 +43,8 @@ impl Reason {
             Self::KeyInUse { .. } => "key_in_use",
             Self::OtherBackend { .. } => "other_backend",
             Self::OtherTag { .. } => "other_tag",
-            Self::NotRunning => "not_running",
+            Self::NotRunning | Self::InTransition => "not_running",
+            Self::Unknown => "unknown",
         }
     }
 }
@@ -84,7 +88,7 @@ impl fmt::Display for Reason {
             Self::KeyInUse { remedy } => {
                 write!(
                     f,
-                    "its volume key was already in use by another mount; {remedy}"
+                    "fscache refused it, as another mount has the same key; {remedy}"
                 )
             }
             Self::OtherBackend { tag } => write!(
@@ -98,6 +102,11 @@ impl fmt::Display for Reason {
                  that tag over"
             ),
             Self::NotRunning => write!(f, "Larder is not running; run `larderctl start`"),
+            Self::InTransition => write!(f, "Larder is starting or stopping"),
+            Self::Unknown => write!(
+                f,
+                "the module cannot examine it, as happens during a remount or an unmount"
+            ),
         }
     }
 }

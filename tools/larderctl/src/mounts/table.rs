@@ -90,10 +90,35 @@ fn text(field: &[u8]) -> String {
     unicode(unescape(field))
 }
 
+/// One mount's record. NFS and 9p do not escape their options, which come last, nor SMB a line
+/// break in its source, so a record runs up to the next line that begins like one.
+fn records(table: &[u8]) -> Vec<Vec<u8>> {
+    let mut records: Vec<Vec<u8>> = Vec::new();
+    for line in table
+        .strip_suffix(b"\n")
+        .unwrap_or(table)
+        .split(|&byte| byte == b'\n')
+    {
+        let is_number = |field: &&[u8]| !field.is_empty() && field.iter().all(u8::is_ascii_digit);
+        let numbers = line
+            .split(|byte| b" :".contains(byte))
+            .take_while(is_number);
+        match records.last_mut() {
+            Some(record) if numbers.count() < 4 => record.extend([b"\n", line].concat()),
+            _ => records.push(line.to_vec()),
+        }
+    }
+    records
+}
+
 /// The network mounts in `/proc/self/mountinfo`, oldest first.
 pub fn parse_mountinfo(table: &[u8]) -> Vec<Mount> {
-    let mount = |fields: Vec<&[u8]>| {
-        let [_, _, dev, _, point, .., b"-", fstype, source, options] = fields[..] else {
+    let mount = |record: &Vec<u8>| {
+        let fields: Vec<_> = record.split(|&byte| byte == b' ').collect();
+        let separator = fields.iter().position(|field| field == b"-")?;
+        let ([_, _, dev, _, point, ..], [_, fstype, source, options @ ..]) =
+            fields.split_at(separator)
+        else {
             return None;
         };
         Some(Mount {
@@ -102,10 +127,16 @@ pub fn parse_mountinfo(table: &[u8]) -> Vec<Mount> {
             source: text(source),
             fstype: text(fstype),
             client: Client::of(&text(fstype))?,
-            options: Options(text(options)),
+            options: Options(String::from_utf8_lossy(&options.join(&b' ')).into_owned()),
         })
     };
-    rows(table).filter_map(mount).collect()
+    // The dynamic root of AFS only leads to other mounts.
+    let has_files = |mount: &Mount| !(mount.client == Client::Afs && mount.options.has("dyn"));
+    records(table)
+        .iter()
+        .filter_map(mount)
+        .filter(has_files)
+        .collect()
 }
 
 /// The options that `mount.nfs` was given, as it notes them in `/run/mount/utab`.

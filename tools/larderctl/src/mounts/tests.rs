@@ -6,20 +6,20 @@ use super::*;
 
 const NFS: &str = "nfs4 srv:/data rw,vers=4.2,rsize=1048576,wsize=1048576";
 
-/// Larder running, with mounts given as `DEV POINT FSTYPE SOURCE OPTIONS` and a volume for each key.
-fn machine(mounts: &[&str], keys: &[&str]) -> Mounts {
+/// Larder running, with mounts given as `DEV POINT FSTYPE SOURCE OPTIONS`, and the module's lines
+/// about them.
+fn machine(mounts: &[&str], grants: &[&str]) -> Mounts {
     let row = |mount: &&str| {
         let ([dev, point], rest) = crate::kernel::leading_fields(mount).unwrap();
         format!("30 1 {dev} / {point} rw shared:1 - {rest}\n")
     };
-    let volume = |key: &&str| Volume {
-        key: key.replace(' ', "\\x20"),
-        ..Default::default()
-    };
+    let grants = format!(
+        "dev accepted_files refused_files key\n{}",
+        grants.join("\n")
+    );
     Mounts {
         all: table::parse_mountinfo(mounts.iter().map(row).collect::<String>().as_bytes()),
-        volumes: keys.iter().map(volume).collect(),
-        mounted_keys: keys.iter().map(ToString::to_string).collect(),
+        grants: Grant::parse_all(&grants).unwrap(),
         running: true,
         own_tag: "farm".into(),
         chosen_cache: ChosenCache {
@@ -37,11 +37,6 @@ fn reasons(mounts: &Mounts) -> Vec<&'static str> {
             .map_or("cached", |reason| reason.code())
     };
     mounts.all.iter().map(code).collect()
-}
-
-fn keys_of(mounts: &Mounts, index: usize) -> Vec<&str> {
-    let volumes = mounts.volumes_of(&mounts.all[index]);
-    volumes.iter().map(|volume| volume.key.as_str()).collect()
 }
 
 #[test]
@@ -68,58 +63,46 @@ fn fstab_shows_an_ignored_fsc_only_for_a_later_mount() {
 }
 
 #[test]
-#[cfg(target_endian = "little")]
-fn an_nfs_mount_that_has_read_nothing_is_matched_by_its_key() {
-    let v4 = "nfs,4.2,2,108,100000a,ab,,,c0,100000,100000,bb8,ea60,7530,ea60,1";
-    let v6 = "nfs,4.2,a,108,fd,,,1000000,ab,,,c0,100000,100000,bb8,ea60,7530,ea60,1";
-    let named = format!("{v4},x");
-    let others = [
-        v4.replace("ab", "ac"),
-        v4.replace("4.2", "4.1"),
-        v4.replace(",,c0", ",1,c0"),
-    ];
-    let mut mounts = machine(
+fn unescaped_sources_and_options_stay_with_their_mount() {
+    let mounts = machine(
         &[
-            &format!("0:40 /a {NFS},fsc,addr=10.0.0.1"),
-            &format!("0:41 /b {NFS},fsc=x,addr=10.0.0.1"),
-            &format!("0:42 /c {NFS},fsc,addr=fd00::1"),
+            "0:40 /a cifs //srv/two\nlines rw,cache=none,fsc",
+            "0:41 /b 9p  rw,aname=x - y\n1 2,cache=0x8f,directio",
         ],
-        &[&others[0], &others[1], &others[2], v4, &named, v6],
+        &[],
     );
-    let rows = [40, 41, 42].map(|minor| format!("v4 0a000001  801 0:{minor}  ab:0  yes\n"));
-    mounts.nfs_superblocks = NfsSuperblock::parse_all(&format!("NV\n{}", rows.concat()));
-    assert_eq!(
-        [0, 1, 2].map(|index| keys_of(&mounts, index)),
-        [[v4], [&named], [v6]]
-    );
+    let sources: Vec<_> = mounts.all.iter().map(|mount| &mount.source).collect();
+    assert_eq!(sources, ["//srv/two\nlines", ""]);
+    assert_eq!(reasons(&mounts), ["direct_io", "direct_io"]);
 }
 
 #[test]
-fn smb_mounts_share_a_volume_unless_their_connections_differ() {
-    let smb = |dev, user| {
-        format!(r"0:{dev} /m{dev} cifs //srv/my\040share/d{dev} fsc,username={user},addr=10.0.0.1")
-    };
-    let mounts = machine(
-        &[&smb(40, "ann"), &smb(41, "ann"), &smb(42, "bob")],
-        &["cifs,10.0.0.1:445,other", "cifs,10.0.0.1:445,my share"],
-    );
-    assert_eq!(reasons(&mounts), ["cached", "cached", "key_in_use"]);
-    assert_eq!(keys_of(&mounts, 1), [r"cifs,10.0.0.1:445,my\x20share"]);
-}
-
-#[test]
-fn a_second_9p_mount_needs_a_cachetag() {
+fn ceph_and_afs_are_judged_by_their_grants() {
     let mounts = machine(
         &[
-            "0:40 /a 9p 10.0.0.1 rw,aname=/x,cache=0x8f",
-            "0:41 /b 9p 10.0.0.1 rw,aname=/x,cache=0x8f",
-            "0:42 /c 9p 10.0.0.1 rw,aname=/x,cache=0x8f,cachetag=c",
-            "0:43 /d 9p 10.0.0.1 rw,aname=/x,cache=0xf",
+            "0:40 /a ceph mon:/ rw,fsc",
+            "0:41 /b ceph mon:/ rw",
+            "0:42 /afs afs none rw,dyn",
+            "0:43 /afs/c afs #c:root.cell rw",
+            "0:44 /afs/d afs #d:root.cell rw",
         ],
-        &["9p,10.0.0.1,;x", "9p,10.0.0.1,c"],
+        &[
+            "0:40 0 0 -",
+            "0:41 0 0 -",
+            "0:42 0 0 -",
+            "0:43 0 0 afs,c,1",
+            "0:44 0 0 -",
+        ],
     );
     assert_eq!(
         reasons(&mounts),
-        ["cached", "key_in_use", "cached", "no_fsc"]
+        ["cached", "no_fsc", "cached", "key_in_use"]
     );
+    assert!(mounts.volume_of(&mounts.all[0]).is_err());
+}
+
+#[test]
+fn a_mount_that_the_module_omits_is_not_called_cached() {
+    let mounts = machine(&[&format!("0:40 /a {NFS},fsc")], &[]);
+    assert_eq!(reasons(&mounts), ["unknown"]);
 }
