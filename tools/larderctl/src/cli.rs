@@ -121,7 +121,8 @@ Examples:
     /// Fetch files into the cache
     ///
     /// Files are admitted even if the cache is full, at the pace of its disk. The command succeeds
-    /// only if all of their data is then on that disk.
+    /// only if all of their data is then on that disk. It waits for files that changed less than
+    /// settle seconds ago.
     #[command(after_help = "\
 Examples:
   larderctl warm /mnt/data/models
@@ -129,7 +130,8 @@ Examples:
     Warm(Targets),
     /// Fetch files into the cache and exempt them from eviction
     ///
-    /// Pins last across restarts. If the files do not all fit, nothing is pinned.
+    /// Pins last across restarts. If the files do not all fit, nothing is pinned. Like warm, it
+    /// waits for files that changed less than settle seconds ago.
     #[command(after_help = "\
 Examples:
   larderctl pin /mnt/tools/compiler")]
@@ -194,8 +196,8 @@ Examples:
     },
     /// Print the settings that a config file gives, defaults included
     ///
-    /// The syntax is that of cachefilesd.conf, plus size and memory. Neither the module nor the
-    /// cache's directory is needed.
+    /// The syntax is that of cachefilesd.conf, plus size, memory and settle. Neither the module nor
+    /// the cache's directory is needed.
     #[command(after_help = "\
 Examples:
   larderctl config /etc/cachefilesd.conf
@@ -231,7 +233,7 @@ Examples:
 /// The files that a command acts on.
 #[derive(Args)]
 pub struct Targets {
-    /// Files, or directories to recurse into
+    /// Files, or directories to recurse into; symbolic links to files are followed
     #[arg(required = true, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub paths: Vec<PathBuf>,
     /// How many files to work on at once

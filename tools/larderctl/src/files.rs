@@ -5,11 +5,13 @@
 mod batch;
 mod resident;
 mod volumes;
+mod walk;
 
 use crate::cli::Targets;
 use crate::kernel::counters::Stats;
 use crate::kernel::device::{Device, Residency};
-use crate::output::{byte_progress, counted, Exit, Report};
+use crate::kernel::parameters;
+use crate::output::{byte_progress, counted, notice, Exit, Report};
 use crate::units::human_bytes;
 use anyhow::{ensure, Result};
 use batch::{Batch, Entry, Failure};
@@ -19,7 +21,9 @@ use rustix::io::Errno;
 use serde::Serialize;
 use std::fmt;
 use std::fs::File;
+use std::sync::Once;
 pub use volumes::evict_volumes;
+use walk::Skipped;
 
 /// Bytes in one `WARM` request: enough to keep the disk busy, and few enough to show progress.
 const PIECE: u64 = 32 << 20;
@@ -37,6 +41,7 @@ pub struct Outcome {
     /// How much of `bytes` was not in the cache before.
     #[serde(skip_serializing_if = "Option::is_none")]
     fetched_bytes: Option<u64>,
+    skipped: Skipped,
     errors: Vec<Failure>,
 }
 
@@ -52,6 +57,7 @@ impl Outcome {
             files,
             bytes,
             fetched_bytes: None,
+            skipped: batch.skipped,
             errors: batch.failures,
         }
     }
@@ -72,7 +78,8 @@ impl fmt::Display for Outcome {
         if !self.errors.is_empty() {
             write!(f, ", with {}", counted(self.errors.len() as u64, "error"))?;
         }
-        writeln!(f, ".")
+        writeln!(f, ".")?;
+        self.skipped.fmt(f)
     }
 }
 
@@ -160,13 +167,22 @@ fn change(
 fn fill(verb: &'static str, mut batch: Batch) -> Result<Outcome> {
     let is_incomplete = |entry: &Entry| entry.residency.missing() > 0;
     let cached_before = sum(&batch, |file| file.resident);
+    let (settle, announcement) = (parameters::read_number("settle")?, Once::new());
+    let warm = |device: &Device, file: &File, progress: &ProgressBar| {
+        if !announcement.is_completed() && device.resident(file)?.recent {
+            announcement.call_once(|| progress.suspend(|| announce_wait(settle)));
+        }
+        warm_file(device, file, progress)
+    };
     for _ in 0..PASSES {
+        // Recent files all age at once, and do so while the others are fetched.
+        batch.entries.sort_by_key(|entry| entry.residency.recent);
         let missing = sum(&batch, Residency::missing);
         let to_scan = sum(
             &batch,
             |file| if file.missing() > 0 { file.size } else { 0 },
         );
-        batch.run(byte_progress("Warming", to_scan), is_incomplete, warm_file)?;
+        batch.run(byte_progress("Warming", to_scan), is_incomplete, warm)?;
         batch.device.sync()?;
         batch.request("Verified", |_| true, Device::resident)?;
         if !(1..missing).contains(&sum(&batch, Residency::missing)) {
@@ -186,6 +202,13 @@ fn fill(verb: &'static str, mut batch: Batch) -> Result<Outcome> {
     let mut outcome = Outcome::new(verb, batch, |entry| Some(entry.residency.size));
     outcome.fetched_bytes = Some(outcome.bytes.saturating_sub(cached_before));
     Ok(outcome)
+}
+
+fn announce_wait(settle: u64) {
+    notice(format_args!(
+        "waiting for recently changed files: none is stored until its last change is {settle} s \
+         old (the settle setting)"
+    ));
 }
 
 fn warm_file(device: &Device, file: &File, progress: &ProgressBar) -> Result<Residency, Errno> {

@@ -49,6 +49,12 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
     };
     parameters::write("dir", path).context("cannot start the cache")?;
     let stats = Stats::of_running_cache()?;
+    if stats.state != "running" {
+        notice(format_args!(
+            "the state is {}, so nothing is stored for now; `larderctl status` says why",
+            stats.state
+        ));
+    }
     Ok(Started {
         already_running: already_running && !is_hidden,
         settings,

@@ -119,7 +119,7 @@ impl Metrics {
     fn add_stats(&mut self, stats: &Stats) {
         let up = self.family("up", "gauge", "Whether the cache is running and well.");
         up.add("", &[], u8::from(stats.state == "running"));
-        let states = self.family("state", "gauge", "1 for the state that the cache is in.");
+        let states = self.family("state", "gauge", meanings::STATE);
         for state in STATES {
             states.add("", &[("state", state)], u8::from(stats.state == state));
         }

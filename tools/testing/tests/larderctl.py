@@ -13,6 +13,13 @@ ROOT: tuple[str, ...] = ()
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 NO_SYS_ADMIN = ("setpriv", "--bounding-set=-sys_admin")
 
+NOTHING_SKIPPED = {
+    "links_to_directories": 0,
+    "links_to_uncached": 0,
+    "broken_links": 0,
+    "special_files": 0,
+}
+
 
 def ctl(
     *arguments: object, status: int = 0, user: tuple[str, ...] = ROOT

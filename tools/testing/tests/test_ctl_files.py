@@ -8,6 +8,7 @@ from tests.larderctl import (
     FAILED,
     NO_SYS_ADMIN,
     NOBODY,
+    NOTHING_SKIPPED,
     ctl,
     mount_status,
     on_terminal,
@@ -38,6 +39,7 @@ def warm_pin_and_evict_a_tree(g, protocol):
     assert resident(top)["resident"] == 0
     with share.traffic() as traffic:
         warmed = report("warm", top)
+    assert warmed.pop("skipped") == NOTHING_SKIPPED
     assert warmed == {"files": 4, "bytes": total, "fetched_bytes": total, "errors": []}
     assert total - sizes["top/sub/read"] <= traffic.bytes <= total
     assert g.cache.stats()["pending_bytes"] == 0
@@ -125,7 +127,8 @@ def odd_names_work_and_bad_paths_fail_alone(g):
     assert share.verify(*names) == 0
 
     listing = ctl("resident", share.path, user=NOBODY).stdout
-    assert listing.count("100.0%") == len(names) + 2 == listing.count("\n") - 1
+    # The two links and the total have a line each, as have the heading and what was skipped.
+    assert listing.count("100.0%") == len(names) + 3 == listing.count("\n") - 2
     assert all(name in listing for name in (r"new\nline", r"\x1b[2J", "größe", r"\xff"))
     (line,) = report("resident", "--summary", share.path / "link")["paths"]
     assert line["resident"] == 10 * KiB

@@ -33,8 +33,10 @@ def a_full_disk_is_shown_with_its_remedy(g):
     share = g.share("nfs3")
     share.put("new", MiB)
     with hardship.crowded(g.disk, "blocks", 0.5):
-        g.cache.load(dir=g.cachefiles.dir)
+        assert "the state is full" in ctl("start", "--dir", g.cachefiles.dir, "--settle", 0).stderr
         assert g.fill(share, "new") == share.verify("new") == MiB
+        # This also reads the directories in, for which status has only three seconds.
+        assert report("remove-cachefiles", "--dry-run")["files"] == 1
         status = report("status", status=UNWELL)
         assert status["state"] == "full"
         assert status["cachefiles_data"]["bytes"] >= 2 * MiB

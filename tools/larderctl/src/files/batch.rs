@@ -2,6 +2,7 @@
 
 //! The files under some paths, and requests on all of them in parallel.
 
+use super::walk::{walk, Found, FoundFile, Skip, Skipped};
 use crate::cli::Targets;
 use crate::kernel::counters::Stats;
 use crate::kernel::device::{explain, Device, Residency};
@@ -14,18 +15,16 @@ use rustix::io::Errno;
 use serde::Serialize;
 use std::collections::HashSet;
 use std::fs::File;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use std::{io, thread};
-use walkdir::WalkDir;
 
 pub struct Entry {
     pub path: PathBuf,
     /// The index of the argument that led to it.
     pub argument: usize,
-    /// Device and inode.
-    identity: (u64, u64),
+    file: FoundFile,
     /// After the latest request.
     pub residency: Residency,
     /// Before the latest request.
@@ -58,29 +57,28 @@ pub struct Batch {
     pub device: Device,
     /// The files on which nothing has failed so far.
     pub entries: Vec<Entry>,
+    pub skipped: Skipped,
     pub failures: Vec<Failure>,
     jobs: usize,
 }
 
 impl Batch {
-    /// Finds the regular files, and how much of each is cached. Symbolic links are followed only
-    /// where they are arguments.
+    /// Finds the regular files, and how much of each is cached.
     pub fn survey(targets: &Targets) -> Result<Self> {
         let mut batch = Self {
             device: Device::open()?,
             entries: Vec::new(),
+            skipped: Skipped::default(),
             failures: Vec::new(),
             jobs: targets.jobs.get(),
         };
         let progress = file_progress("Found");
         for (argument, root) in targets.paths.iter().enumerate() {
-            for found in WalkDir::new(root).sort_by_file_name() {
-                match found
-                    .map_err(|error| (error.path().unwrap_or(root).to_owned(), cause(error)))
-                    .and_then(|found| Entry::new(found, argument))
-                {
-                    Ok(entry) => batch.entries.extend(entry),
-                    Err((path, error)) => batch
+            for (path, found) in walk(root) {
+                match found {
+                    Found::File(file) => batch.entries.push(Entry::new(path, argument, file)),
+                    Found::Skipped(reason) => batch.skipped.add(path, reason),
+                    Found::Failed(error) => batch
                         .failures
                         .push(progress.suspend(|| Failure::new(&path, error))),
                 }
@@ -88,22 +86,54 @@ impl Batch {
             }
         }
         drop(progress);
-        batch.request("Examined", |_| true, Device::resident)?;
+        let mounts = Mounts::read(&Stats::read()?)?;
+        batch.rule_out_local_files(&mounts);
+        let progress = file_progress("Examined");
+        batch.attempt(
+            progress,
+            |entry| entry.error.is_none(),
+            counting(Device::resident),
+        )?;
+        batch.skip_uncached_links(&mounts);
+        batch.collect_failures()?;
         Ok(batch)
+    }
+
+    /// A server's link can lead anywhere, and opening a file in /proc or /sys can have effects.
+    fn rule_out_local_files(&mut self, mounts: &Mounts) {
+        for entry in &mut self.entries {
+            if entry.file.is_elsewhere && mounts.on_device(entry.file.device()).is_none() {
+                entry.error = Some(Error::Request(Errno::OPNOTSUPP));
+            }
+        }
+    }
+
+    /// An argument that leads to no cached file at all keeps its errors, as they say why.
+    fn skip_uncached_links(&mut self, mounts: &Mounts) {
+        let cached = self.entries.iter().filter(|entry| entry.error.is_none());
+        let fruitful: HashSet<_> = cached.map(|entry| entry.argument).collect();
+        let is_uncached = |entry: &Entry| {
+            let mount = mounts.on_device(entry.file.device());
+            mount.is_none_or(|mount| mounts.why_not_cached(mount).is_some())
+        };
+        self.entries.retain(|entry| {
+            let is_skipped = entry.file.is_linked
+                && entry.error.is_some()
+                && fruitful.contains(&entry.argument)
+                && is_uncached(entry);
+            if is_skipped {
+                self.skipped.add(entry.path.clone(), Skip::LinkToUncached);
+            }
+            !is_skipped
+        });
     }
 
     /// Keeps one name of each file, so that totals count it once.
     pub fn without_repeats(mut self) -> Self {
         let mut seen = HashSet::new();
-        self.entries.retain(|entry| seen.insert(entry.identity));
-        self
-    }
-
-    pub fn distinct_entries(&self) -> impl Iterator<Item = &Entry> {
-        let mut seen = HashSet::new();
         self.entries
-            .iter()
-            .filter(move |entry| seen.insert(entry.identity))
+            .retain(|entry| seen.insert(entry.file.identity));
+        self
     }
 
     /// Makes a quick request for the chosen files.
@@ -113,15 +143,23 @@ impl Batch {
         chosen: impl Fn(&Entry) -> bool + Sync,
         request: impl Fn(&Device, &File) -> Result<Residency, Errno> + Sync,
     ) -> Result<()> {
-        self.run(file_progress(verb), chosen, |device, file, progress| {
-            progress.inc(1);
-            request(device, file)
-        })
+        self.run(file_progress(verb), chosen, counting(request))
     }
 
     /// Opens each chosen file and gives it to `work`. Files that fail move to `failures`, and the
     /// whole fails only for a cause that concerns every file.
     pub fn run(
+        &mut self,
+        progress: ProgressBar,
+        chosen: impl Fn(&Entry) -> bool + Sync,
+        work: impl Fn(&Device, &File, &ProgressBar) -> Result<Residency, Errno> + Sync,
+    ) -> Result<()> {
+        self.attempt(progress, chosen, work)?;
+        self.collect_failures()
+    }
+
+    /// Like `run`, but leaves each file's error in its entry.
+    fn attempt(
         &mut self,
         progress: ProgressBar,
         chosen: impl Fn(&Entry) -> bool + Sync,
@@ -148,10 +186,7 @@ impl Batch {
             worker();
         });
         drop(progress);
-        match fatal.get() {
-            Some(&errno) => Err(explain(errno)),
-            None => self.collect_failures(),
-        }
+        fatal.get().map_or(Ok(()), |&errno| Err(explain(errno)))
     }
 
     fn collect_failures(&mut self) -> Result<()> {
@@ -164,7 +199,7 @@ impl Batch {
                 Some(Error::Request(errno @ (Errno::NXIO | Errno::OPNOTSUPP))) => {
                     match of_mounts
                         .iter_mut()
-                        .find(|(first, ..)| first.identity.0 == entry.identity.0)
+                        .find(|(first, ..)| first.file.device() == entry.file.device())
                     {
                         Some((.., others)) => *others += 1,
                         None => of_mounts.push((entry, errno, 0)),
@@ -178,7 +213,7 @@ impl Batch {
         for (entry, errno, others) in of_mounts {
             let mounts = Mounts::read(&Stats::read()?)?;
             let mut message = match mounts
-                .on_device(entry.identity.0)
+                .on_device(entry.file.device())
                 .and_then(|mount| mounts.why_not_cached(mount))
             {
                 Some(reason) => format!("its mount is not cached: {reason}"),
@@ -194,35 +229,34 @@ impl Batch {
 }
 
 impl Entry {
-    /// Returns `None` for what has no data to cache.
-    fn new(
-        found: walkdir::DirEntry,
-        argument: usize,
-    ) -> Result<Option<Self>, (PathBuf, io::Error)> {
-        let is_argument = found.depth() == 0;
-        if !is_argument && !found.file_type().is_file() {
-            return Ok(None);
-        }
-        let path = found.into_path();
-        match path.metadata() {
-            Ok(metadata) if metadata.is_file() => Ok(Some(Self {
-                path,
-                argument,
-                identity: (metadata.dev(), metadata.ino()),
-                residency: Residency::default(),
-                previous: Residency::default(),
-                error: None,
-            })),
-            Ok(metadata) if metadata.is_dir() => Ok(None),
-            Ok(_) => Err((path, io::Error::other("not a regular file or a directory"))),
-            Err(error) => Err((path, error)),
+    fn new(path: PathBuf, argument: usize, file: FoundFile) -> Self {
+        Self {
+            path,
+            argument,
+            file,
+            residency: Residency::default(),
+            previous: Residency::default(),
+            error: None,
         }
     }
 }
 
-/// The error without the path, which walkdir would print unescaped.
-fn cause(error: walkdir::Error) -> io::Error {
-    error.into_io_error().unwrap_or_else(|| Errno::LOOP.into())
+/// One entry for each file.
+pub fn distinct(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
+    let mut seen = HashSet::new();
+    entries
+        .iter()
+        .filter(move |entry| seen.insert(entry.file.identity))
+}
+
+/// A request as work whose progress is the number of files.
+fn counting(
+    request: impl Fn(&Device, &File) -> Result<Residency, Errno> + Sync,
+) -> impl Fn(&Device, &File, &ProgressBar) -> Result<Residency, Errno> + Sync {
+    move |device, file, progress| {
+        progress.inc(1);
+        request(device, file)
+    }
 }
 
 fn open(path: &Path) -> io::Result<File> {

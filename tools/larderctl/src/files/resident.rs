@@ -2,8 +2,9 @@
 
 //! How much of some files is cached.
 
-use super::batch::{Batch, Entry, Failure};
+use super::batch::{distinct, Batch, Entry, Failure};
 use super::exit_after;
+use super::walk::Skipped;
 use crate::cli::Targets;
 use crate::output::{printable, serialize_path, Exit, Report, Table};
 use crate::units::{human_bytes, human_ratio, ratio};
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 pub struct Resident {
     paths: Vec<Line>,
     total: Amount,
+    skipped: Skipped,
     errors: Vec<Failure>,
 }
 
@@ -36,9 +38,9 @@ struct Amount {
 }
 
 impl Amount {
-    fn of<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
+    fn of(entries: &[Entry]) -> Self {
         let mut amount = Self::default();
-        for Entry { residency, .. } in entries {
+        for Entry { residency, .. } in distinct(entries) {
             amount.files += 1;
             amount.pinned_files += u64::from(residency.pinned);
             amount.size = amount.size.saturating_add(residency.size);
@@ -80,7 +82,8 @@ pub fn resident(targets: &Targets, summary: bool) -> Result<Resident> {
         .chunk_by(|a, b| summary && a.argument == b.argument);
     Ok(Resident {
         paths: groups.map(line).collect(),
-        total: Amount::of(batch.distinct_entries()),
+        total: Amount::of(&batch.entries),
+        skipped: batch.skipped,
         errors: batch.failures,
     })
 }
@@ -88,7 +91,7 @@ pub fn resident(targets: &Targets, summary: bool) -> Result<Resident> {
 impl fmt::Display for Resident {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.paths.is_empty() && !self.errors.is_empty() {
-            return Ok(());
+            return self.skipped.fmt(f);
         }
         let mut table = Table::new([">CACHED", ">SIZE", ">SHARE", "PINNED", "PATH"]);
         for line in &self.paths {
@@ -97,7 +100,8 @@ impl fmt::Display for Resident {
         if self.paths.len() != 1 {
             table.row(self.total.cells("total".into()));
         }
-        table.fmt(f)
+        table.fmt(f)?;
+        self.skipped.fmt(f)
     }
 }
 

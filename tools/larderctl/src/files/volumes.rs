@@ -31,6 +31,7 @@ pub fn evict_volumes(names: &[PathBuf]) -> Result<Outcome> {
         files: volumes.values().map(|volume| volume.objects).sum(),
         bytes: volumes.values().map(|volume| volume.cached_bytes).sum(),
         fetched_bytes: None,
+        skipped: Default::default(),
         errors: Vec::new(),
     })
 }

@@ -13,6 +13,7 @@ use std::os::fd::AsRawFd;
 const PATH: &str = "/dev/larder";
 const MAGIC: u8 = 0xDA;
 const FILE_PINNED: u32 = 1;
+const FILE_RECENT: u32 = 2;
 
 const RESIDENT: Opcode = opcode::read_write::<FileRequest>(MAGIC, 1);
 const WARM: Opcode = opcode::read_write::<FileRequest>(MAGIC, 2);
@@ -43,6 +44,8 @@ pub struct Residency {
     /// Cached bytes in the range of the request.
     pub resident: u64,
     pub pinned: bool,
+    /// It changed too recently to be stored.
+    pub recent: bool,
 }
 
 impl Residency {
@@ -110,6 +113,7 @@ impl Device {
                 size: request.size,
                 resident: request.resident,
                 pinned: request.flags & FILE_PINNED != 0,
+                recent: request.flags & FILE_RECENT != 0,
             })
         })
     }
@@ -152,6 +156,7 @@ mod tests {
                 size_of::<FileRequest>(),
             ),
             ("LARDER_FILE_PINNED", FILE_PINNED as usize),
+            ("LARDER_FILE_RECENT", FILE_RECENT as usize),
             ("LARDER_IOC_RESIDENT", RESIDENT as usize),
             ("LARDER_IOC_WARM", WARM as usize),
             ("LARDER_IOC_PIN", PIN as usize),

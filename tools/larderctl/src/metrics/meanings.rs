@@ -2,6 +2,11 @@
 
 //! What each line of `/proc/fs/larder/stats` is as a metric.
 
+pub const STATE: &str = "1 for the state that the cache is in. It stores data only while running. \
+    full: other files have filled its disk; hidden: a mount covers its directory; failing: writes \
+    fail; stalled: its disk does not answer; suspended: the machine is going to sleep; starting: \
+    it reads its index; stopping: it waits for reads to end; stopped or unloaded: it is off.";
+
 /// The lines that are levels, each with its metric's name. All others only grow.
 #[rustfmt::skip]
 const GAUGES: &[(&str, &str, &str)] = &[
@@ -32,7 +37,7 @@ const FLOWS: &[(&str, &str)] = &[
     ("dropped_stale", "not stored because the file changed on the way, or the data might not be the server's"),
     ("dropped_memory", "not stored because a memory allocation failed"),
     ("dropped_space", "not stored because the cache's limits left no room"),
-    ("dropped_disk", "not stored because the cache's disk was failing, stalled or suspended"),
+    ("dropped_disk", "not stored because the cache's disk was failing, stalled, hidden or suspended"),
 ];
 
 #[rustfmt::skip]
