@@ -65,7 +65,6 @@ def smb_mounts_of_one_connection_compete_for_each_file(g):
     first.put("sub/own", SIZE)
     path = Path("/mnt/second")
     options = "user=tester,password=secret,vers=3.1.1,fsc,ro,uid=1000"
-    mount("cifs", "//127.0.0.1/share/sub", path, options)
     second = Share(first.server, "smb", path, True, options)
 
     def is_cached_in_second(name):
@@ -76,8 +75,10 @@ def smb_mounts_of_one_connection_compete_for_each_file(g):
                     assert os.pread(fd, SIZE, 0) == (first.server.dir / "sub" / name).read_bytes()
         return traffic.bytes == 0
 
-    assert mount_status(second)["reason"] == "key_in_use"
     with opened(first.path / "sub/both"):
+        # Only now, or the second mount would win the directory that is its root.
+        mount("cifs", "//127.0.0.1/share/sub", path, options)
+        assert mount_status(second)["reason"] == "key_in_use"
         assert is_cached(first, "sub/both")
         assert not is_cached_in_second("both")
         assert mount_status(second)["reason"] == "key_in_use"

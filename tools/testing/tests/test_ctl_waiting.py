@@ -26,7 +26,7 @@ def assert_shown(g, state, waiting_for, words):
     assert "larder_up 0\n" in metrics and f'larder_state{{state="{state}"}} 1\n' in metrics
 
 
-@test(each={"stop": ("larderctl", "stop"), "rmmod": ("rmmod", "larder")}, timeout=90)
+@test(each={"stop": ("larderctl", "stop"), "rmmod": ("rmmod", "larder")})
 def a_dead_server_holds_up(g, command):
     g.cache.load()
     share = g.share("nfs3", "actimeo=600")
@@ -47,7 +47,7 @@ def a_dead_server_holds_up(g, command):
     assert stop.wait() == 0
 
 
-@test(timeout=90)
+@test()
 def a_hung_disk_holds_up_resize_stop_and_start(g):
     g.disk.use_mapper()
     g.cache.load()
@@ -67,7 +67,7 @@ def a_hung_disk_holds_up_resize_stop_and_start(g):
     assert stop.wait() == 0
 
     g.disk.hang()
-    starting = begin("larderctl", "start", "--dir", g.cache.dir)
+    starting = begin("larderctl", "start", "--dir", g.cache.dir, "--settle", 0)
     assert_shown(g, "starting", "disk", "its disk")
     assert mount_status(share, UNWELL)["reason"] == "not_running"
     g.disk.heal()

@@ -11,7 +11,8 @@ from tests.hardship import failing, mount_breakable, read_only, segment_files
 from tests.larderctl import UNWELL, assert_caches, ctl, refusal, report
 from tests.workload import FileSet
 
-NOTICED = 10
+# After failures, the writer tries again only every 8 s.
+NOTICED = 20
 
 
 def start_on_bare_mount_point(g):
@@ -101,9 +102,8 @@ def journalled_data_stays_out_of_the_page_cache(g, options):
     share = g.share("nfs3")
     large = FileSet(share, "large", 2, 10 * MiB).create()
     small = FileSet(share, "small", 20, 30 * KiB).create()
-    large.read()
-    small.read()
-    commit()
+    # Plain reads could outrun the journal, and have their fills dropped.
+    ctl("warm", share.path)
     assert page_cache(g) == 0
     g.cache.reload(size="1G", memory="16M")
     assert large.read() == small.read() == 0

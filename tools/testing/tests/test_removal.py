@@ -2,6 +2,7 @@
 """Whatever is removed from under a running cache, it gives the space back and carries on."""
 
 import fcntl
+import itertools
 import os
 import time
 
@@ -11,11 +12,12 @@ from tests.control import configure
 from tests.larderctl import ctl, report
 from tests.workload import Background, FileSet
 
-# Commands to run in the cache's directory, and how much of the data each leaves.
+# Commands to run in the cache's directory, and how much of the data each leaves. Each step must
+# work even if the cache has repaired the one before.
 FILES = {
     "rm superblock": "all",
     "rm objects volumes CACHEDIR.TAG": "all",
-    "mv objects ../away; echo x >new; mv new superblock; rm volumes; mkdir volumes": "all",
+    "mv objects ..; echo x >n; mv n superblock; mkdir n; mv --exchange -T n volumes; rm n": "all",
     "rm segment-0000001": "some",
     "mv segment-0000001 ../away; cp segment-0000002 new; mv new segment-0000002": "some",
     "rm *": "none",
@@ -24,11 +26,12 @@ DIRECTORIES = {
     "rm -r ../larder": "none",
     "rm -r ../../dir": "none",
     "rm -r ../../../parent": "none",
-    "mv ../larder ../away; cp -a ../away ../larder": "none",
+    "cp -a ../larder ../copy; mv --exchange -T ../copy ../larder": "none",
     "mv ../../dir ../../away": "none",
 }
 # The filesystem's own blocks, such as directories.
 SLACK = 128 * KiB
+SMALL = 300 * KiB
 NOTICED = 10
 
 
@@ -75,7 +78,7 @@ def is_noticed_while_idle(g, commands):
         assert (larder.stat().st_uid, larder.stat().st_mode & 0o777) == (0, 0o700)
         assert "the cache is running" in ctl("check", g.cache.dir, status=1).stderr
 
-        new = FileSet(share, f"new{number}", 1, 300 * KiB).create()
+        new = FileSet(share, f"new{number}", 1, SMALL).create()
         assert new.read() == new.bytes
         commit()
         assert g.cache.state() == "running"
@@ -127,22 +130,25 @@ def under_readers(g):
 
 @test()
 def new_directory_is_checked_as_at_the_start(g):
-    files = FileSet(start(g), "files", 1, MiB).create()
+    share, numbers = start(g), itertools.count()
     larder, other = g.cache.dir / "larder", g.disk.path / "other"
     other.mkdir(mode=0o700)
+
+    def read_new_file_twice():
+        """An old one could still be served, from a directory that was only moved."""
+        files = FileSet(share, f"files{next(numbers)}", 1, SMALL).create()
+        return files.read(), files.read()
 
     def check_refused(cause, watched):
         g.log.wait_for(f"larder: .*{cause}", NOTICED)
         assert g.cache.state() == "failing"
-        assert files.read() == files.read() == files.bytes
+        assert read_new_file_twice() == (SMALL, SMALL)
         assert not os.listdir(watched)
 
     def check_recovers():
         configure(size="64M")
         assert g.cache.state() == "running"
-        files.rewrite()
-        files.share.remount()
-        assert (files.read(), files.read()) == (files.bytes, 0)
+        assert read_new_file_twice() == (SMALL, 0)
         commit()
 
     def swap_in(command):
