@@ -25,7 +25,8 @@ impl<D: Disk> Writer<D> {
         // Their names may lead to other files now.
         let deleted = self.delete_spares(0).and_then(|()| self.measure());
         self.publish();
-        restored.and(deleted)
+        // Another try has their space, and notes its own cause if it fails.
+        restored.or_else(|_| self.store.disk.restore()).and(deleted)
     }
 
     /// Makes spares of the segment files with these numbers, and returns the bytes that they held.
