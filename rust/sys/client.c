@@ -130,7 +130,17 @@ int larder_smb_revalidate(struct netfs_io_request *rreq, bool forced)
 	if (error || i_size_read(inode) == rreq->i_size)
 		return error;
 
-	/* The reader will see the new size, and must not find zeros after the old one. */
+	/*
+	 * The reader will see the new size, and must not find zeros after the old
+	 * one. The folio with those may be dirty or mapped. Waiting for it is safe
+	 * only because it lies beyond the ones that this read has locked.
+	 */
+	if (rreq->i_size > rreq->start + rreq->len) {
+		loff_t last = rreq->i_size - 1;
+
+		filemap_write_and_wait_range(rreq->mapping, last, last);
+		invalidate_inode_pages2_range(rreq->mapping, last >> PAGE_SHIFT, last >> PAGE_SHIFT);
+	}
 	rreq->i_size = i_size_read(inode);
 	larder_smb_was_purged(inode);
 	invalidate_mapping_pages(rreq->mapping, 0, ULONG_MAX);

@@ -176,8 +176,9 @@ impl<O: Operation> Callbacks<O> {
         };
         let decision = read.fit(operation.prepare_read(cursor, &read));
         let (Decision::Hit { len } | Decision::Miss { len, .. }) = decision;
-        // SAFETY: The subrequest has not been issued, so it and the stream's limit are ours. The
-        // parent's operation is open, and `end_callback` ends it.
+        // SAFETY: The subrequest has not been issued, so it is ours. A retry shares the stream's
+        // limit, but takes no harm from a higher one. The parent's operation is open, and
+        // `end_callback` ends it.
         unsafe {
             (*subrequest).len = len;
             let Decision::Miss { store, .. } = decision else {
@@ -189,7 +190,7 @@ impl<O: Operation> Callbacks<O> {
             // NFS fetches every folio that a subrequest touches and splits at rsize by itself.
             // Were netfs to cut inside a large folio first, it would be fetched once per cut.
             if request.inode().client() == Some(Client::Nfs) {
-                (*parent).io_streams[0].sreq_max_len = len;
+                (*parent).io_streams[0].sreq_max_len = usize::MAX;
             }
         }
         false

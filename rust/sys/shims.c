@@ -463,6 +463,8 @@ void larder_put_cookie(struct fscache_cookie *cookie)
 
 void larder_end_cookie_access(struct fscache_cookie *cookie)
 {
+	/* The call goes on using the cookie after its decrement. The lock holds off withdrawal. */
+	guard(spinlock)(&cookie->lock);
 	fscache_end_cookie_access(cookie, fscache_access_io_end);
 }
 

@@ -12,7 +12,7 @@ pub(crate) struct Superblock(bindings::larder_superblock);
 impl Superblock {
     /// Those of all namespaces, but none that is being mounted, remounted or unmounted.
     pub(crate) fn list() -> Result<KVVec<Self>> {
-        let mut capacity = 0;
+        let mut capacity = 16;
         loop {
             let mut list = KVVec::<Self>::with_capacity(capacity, gfp())?;
             // SAFETY: The vector has room for that many entries, and `Self` is transparent.
