@@ -38,6 +38,16 @@ def large_files(export: Path, mebibytes: int, count: int = 1, label: str = "larg
     return Files(names, count * mebibytes * MiB)
 
 
+def sparse_files(export: Path, names: list[str], size: int) -> Files:
+    """Holes take none of the server's memory, and NFSv3 sends them like any data."""
+    for directory in {os.path.dirname(name) for name in names}:
+        (export / directory).mkdir(parents=True, exist_ok=True)
+    for name in names:
+        with open(f"{export}/{name}", "wb", buffering=0) as file:
+            file.truncate(size)
+    return Files(names, len(names) * size)
+
+
 def select(export: Path, names: list[str]) -> Files:
     return Files(names, sum(os.stat(f"{export}/{name}").st_size for name in names))
 

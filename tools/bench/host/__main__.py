@@ -47,8 +47,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def choose_jobs(arguments: argparse.Namespace) -> list[Job]:
     if arguments.workloads and not arguments.plan:
-        # scale takes its own medians.
-        rounds = {"scale": 1}
+        # scale takes its own medians, and store's figures are counts and injected delays.
+        rounds = {"scale": 1, "store": 1}
         jobs = [Job(name, repeat=rounds.get(name, Job.repeat)) for name in arguments.workloads]
     else:
         plan = PLANS[arguments.plan or "default"]

@@ -16,6 +16,7 @@ WORKLOADS = {
     "saturated": "filling with 128 MiB of memory left: 400 MiB, 2,000 files, 16 readers",
     "commit": "a commit's cost against bytes written, cache size and other dirty data",
     "bursts": "cat of 200 MiB over SMB and 9p, which deliver fills in bursts",
+    "store": "slow writes, a slow start, 96 jobs in turn, and 16M of memory; ignores --scale",
     "overhead": "the share of counters and tracepoints in each of 2,000 operations",
     "scale": "memory and time for up to 1,000,000 generated objects",
 }
@@ -55,6 +56,7 @@ DEFAULT = [
     Job("bursts", repeat=1),
     Job("commit", repeat=1),
     Job("fetch", repeat=1),
+    Job("store", repeat=1),
     Job("overhead", repeat=1),
     Job("scale", repeat=1),
 ]
@@ -68,7 +70,7 @@ FULL = [
     ),
     *(Job(workload, 1, 5, disk) for disk in DISKS for workload in ("tree", "scattered")),
     *(Job(workload) for workload in ("saturated", "commit", "bursts", "fetch")),
-    *(Job(workload, repeat=1) for workload in IN_KERNEL),
+    *(Job(workload, repeat=1) for workload in ("store", *IN_KERNEL)),
 ]
 
 PLANS = {"quick": QUICK, "default": DEFAULT, "full": FULL}

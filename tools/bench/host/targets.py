@@ -124,6 +124,18 @@ def commit(result: Result) -> Iterator[Target]:
             yield Target(f"{state}: bytes written over 4 MiB's", figure, AT_MOST, 1.1)
 
 
+def store(result: Result) -> Iterator[Target]:
+    seconds = per_byte(result, "slow writes", "seconds")
+    yield Target("slow writes: MiB/s of larderctl warm", lambda: 1 / seconds() / MiB, AT_LEAST, 32)
+    yield Target("slow start: seconds", partial(result.median, LARDER, "slow start"), AT_MOST, 4)
+    jobs = partial(result.median, LARDER, "jobs in turn")
+    what = "jobs in turn: disk reads per file"
+    yield Target(what, lambda: jobs("reads") / jobs("files"), AT_MOST, 0.3)
+    for state, limit in (("jobs in turn", 1.3), ("little memory", 2)):
+        read = per_byte(result, state, "read_bytes")
+        yield Target(f"{state}: bytes read per byte", read, AT_MOST, limit)
+
+
 def overhead(result: Result) -> Iterator[Target]:
     for state in result.states():
         for part, limit in (("always_on", 1), ("traced", 5)):
@@ -160,6 +172,7 @@ TARGETS = {
     "saturated": fills,
     "commit": commit,
     "bursts": fills,
+    "store": store,
     "overhead": overhead,
     "scale": scale,
 }
