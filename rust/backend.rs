@@ -4,6 +4,7 @@
 //!
 //! A file's state is locked before any of the store's locks.
 
+mod cache;
 mod file;
 mod fill;
 mod generation;
@@ -16,87 +17,20 @@ mod streak;
 pub(crate) mod target;
 mod warming;
 
+pub(crate) use cache::Cache;
+
 use crate::{
-    local_disk::LocalDisk,
-    store::{health::Condition, Mount, Refusal, Store},
+    store::Mount,
     sys::{
-        clock,
+        cookie::{Cookie, Volume},
         errno::Cause,
         folios::Folios,
-        fscache::{self, Cookie},
-        hash,
-        inode::Inode,
-        memory::gfp,
+        fscache,
         netfs::{self, Decision, ReadAhead, ReadRequest, WriteRequest},
-        power::Sleeper,
-        thread::now,
     },
 };
 use file::CachedFile;
 use kernel::{prelude::*, sync::Arc};
-use parking::Parking;
-use settle::{Clocks, Settle};
-use warming::Warming;
-
-/// What all the files of a running cache share.
-#[pin_data]
-pub(crate) struct Cache {
-    pub(crate) store: Arc<Store<LocalDisk>>,
-    #[pin]
-    pub(crate) parking: Parking,
-    pub(crate) settle: Settle,
-    warming: Arc<Warming>,
-    /// Tells this run of the cache from every other.
-    run: u64,
-}
-
-impl Cache {
-    pub(crate) fn new(store: Arc<Store<LocalDisk>>, settle_seconds: u32) -> Result<Arc<Self>> {
-        let (settle, warming) = (Settle::new(settle_seconds), Warming::new()?);
-        Arc::pin_init(
-            try_pin_init!(Self {
-                store,
-                parking <- Parking::new(),
-                settle,
-                warming,
-                run: hash::random(),
-            }),
-            gfp(),
-        )
-    }
-
-    /// Whether the file changed too recently to be stored.
-    fn is_recent(&self, cookie: &Cookie, inode: &Inode) -> bool {
-        let clocks = Clocks {
-            wall: clock::wall_milliseconds(),
-            monotonic: (now() / 1_000_000) as i64,
-        };
-        self.settle
-            .is_recent(cookie.volume().key(), inode.times(), clocks)
-    }
-
-    /// Like [`Store::count_drop`], and also counts for fscache.
-    fn count_drop(&self, refusal: Refusal, bytes: u64, file_is_stored: bool) -> &'static CStr {
-        match refusal {
-            Refusal::Space if file_is_stored => fscache::count_no_write_space(),
-            Refusal::Space => fscache::count_no_create_space(),
-            _ => (),
-        }
-        self.store.count_drop(refusal, bytes)
-    }
-}
-
-impl Sleeper for Cache {
-    fn set_asleep(&self, asleep: bool) {
-        self.store.health.set(Condition::Suspended, asleep);
-        if asleep {
-            // A sick disk must not keep the machine awake, and is reported elsewhere.
-            _ = self.store.sync();
-        } else {
-            self.store.wake_writer();
-        }
-    }
-}
 
 /// The cache as fscache sees it.
 pub(crate) struct Backend(pub(crate) Arc<Cache>);
@@ -111,7 +45,7 @@ impl fscache::Backend for Backend {
     type File = Arc<CachedFile>;
     type Operation = Operation;
 
-    fn open_volume(&self, volume: &fscache::Volume) -> Option<MountedVolume> {
+    fn open_volume(&self, volume: &Volume) -> Option<MountedVolume> {
         let mount = self.0.store.mount(volume.key(), &volume.coherency());
         let mount = mount.inspect_err(|&error| {
             let why = "cannot add a mount to the cache's table of volumes";

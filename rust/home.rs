@@ -19,7 +19,7 @@ use crate::{
         file::File,
         location::{Location, Supply},
         memory::gfp,
-        thread::breathe,
+        thread::cond_resched,
         trouble::{Explanation, Trouble},
     },
 };
@@ -41,7 +41,7 @@ const COPY_STEP: usize = 256 << 10;
 fn copy(from: &File, to: &File) -> Result {
     for position in (0..from.size()).step_by(COPY_STEP) {
         to.write(position, &[&from.read(position, COPY_STEP)?])?;
-        breathe();
+        cond_resched();
     }
     Ok(())
 }

@@ -17,18 +17,18 @@ use kernel::alloc::KBox;
 
 pub(crate) struct LocalDisk {
     pub(crate) home: Pin<KBox<Home>>,
-    readers: Queue,
+    workers: Queue,
 }
 
 impl LocalDisk {
     pub(crate) fn new(home: Pin<KBox<Home>>) -> Result<Self> {
-        let readers = Queue::new(c"larder-read")?;
-        Ok(Self { home, readers })
+        let workers = Queue::new(c"larder-io")?;
+        Ok(Self { home, workers })
     }
 
     /// Waits for workers that have completed their reads to let go of the store.
     pub(crate) fn drain(&self) {
-        self.readers.drain();
+        self.workers.drain();
     }
 }
 
@@ -74,7 +74,7 @@ impl Disk for LocalDisk {
     }
 
     fn defer<J: Job>(&self, task: Task<J>) {
-        self.readers.defer(task);
+        self.workers.defer(task);
     }
 
     fn transfer<J: Job<Pages = Folios>>(
@@ -83,7 +83,7 @@ impl Disk for LocalDisk {
         transfers: Vec<Transfer<File>>,
         nowait: bool,
     ) {
-        self.readers.transfer(task, transfers.0, nowait);
+        self.workers.transfer(task, transfers.0, nowait);
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) use crate::sys::{
     percpu::Counters,
     sort,
     task::{Job, Task, Transfer},
-    thread::{breathe as cond_resched, now, SECOND},
+    thread::{cond_resched, now, SECOND},
     trace,
 };
 pub(crate) use kernel::sync::atomic;
@@ -25,7 +25,7 @@ pub(crate) use sync::Signal;
 pub(crate) mod prelude {
     pub(crate) use super::{
         memory::{new_arc, new_box, new_unique_arc, Box, Bytes, Vec},
-        sync::{new_mutex, Condvar, Mutex},
+        sync::{new_arc_with_mutex, new_mutex, Condvar, Mutex, WithMutex},
     };
     pub(crate) use crate::sys::errno::{EDQUOT, ENAMETOOLONG, ENODATA, EPROTO};
     pub(crate) use core::ffi::CStr;

@@ -11,6 +11,7 @@
 mod bindings;
 mod client;
 pub(crate) mod clock;
+pub(crate) mod cookie;
 mod coverage;
 pub(crate) mod cred;
 pub(crate) mod device;

@@ -7,13 +7,14 @@ use super::{
     lease::Purges,
     stamp::Stamp,
     streak::{Streak, NARROWEST},
-    Cache,
+    cache::Cache,
 };
 use crate::{
-    store::{Identity, Lane, Lookup, Name, Object, Refusal, Staged, Volume},
+    local_disk::LocalDisk,
+    store::{fill, read::Handle, Store, Identity, Lane, Lookup, Name, Object, Refusal, Staged, Volume},
     sys::{
         errno::ESTALE,
-        fscache::Cookie,
+        cookie::Cookie,
         memory::gfp,
         netfs::{ReadAhead, ReadRequest, Request},
         thread::now,
@@ -46,6 +47,12 @@ pub(crate) struct CachedFile {
     pub(super) name: Name,
     #[pin]
     state: Mutex<State>,
+}
+
+impl Handle<LocalDisk> for Arc<CachedFile> {
+    fn store(&self) -> &Store<LocalDisk> {
+        &self.cache.store
+    }
 }
 
 /// Shows that a read is open, and so may yet deliver a fill.
@@ -82,7 +89,7 @@ impl CachedFile {
         let file = pin_init!(Self {
             cache: cache.clone(),
             volume: volume.clone(),
-            name: cache.store.name(volume, cookie.key()),
+            name: cache.store.index.name(volume, cookie.key()),
             state <- new_mutex!(state),
         });
         Arc::pin_init(file, gfp())
@@ -104,7 +111,7 @@ impl CachedFile {
     fn end_generation(&self, state: &mut State, cookie: &Cookie, reason: &'static CStr) {
         state.generation.end();
         state.object = None;
-        if self.cache.store.invalidate(self.identity(cookie)) {
+        if self.cache.store.index.invalidate(self.identity(cookie)) {
             trace::drop(|| (state.whole, reason));
         }
     }
@@ -130,7 +137,7 @@ impl CachedFile {
         };
         let question = self.state.lock().purges.note(smb.was_purged());
         // With nothing to serve, the question can wait.
-        let question = question.filter(|_| self.cache.store.find(&self.name).is_some());
+        let question = question.filter(|_| self.cache.store.index.find(&self.name).is_some());
         match (smb.revalidate(question.is_some()), question) {
             (Ok(()), Some(question)) => self.state.lock().purges.answer(question),
             (Ok(()), None) => (),
@@ -160,12 +167,12 @@ impl CachedFile {
         if first || !state.object.as_ref().is_some_and(|object| object.is_live()) {
             let reason;
             (state.object, reason) = match store
-                .lookup(this.identity(request.cookie()), stamp.version())
+                .index.lookup(this.identity(request.cookie()), stamp.version())
             {
                 Lookup::Found(object) => (Some(object), c"found"),
                 Lookup::Absent => (None, c"absent"),
                 // A pin passes to a new, empty object.
-                Lookup::Changed => (store.find_version(&this.name, stamp.version()), c"changed"),
+                Lookup::Changed => (store.index.find_version(&this.name, stamp.version()), c"changed"),
             };
             if first {
                 state.whole = Span::new(inode, request.id(), 0, stamp.size);
@@ -206,11 +213,11 @@ impl CachedFile {
             return None;
         }
         // What is cached would not be served.
-        if window.inode().has_writer() || self.cache.store.health.is_stalled(now()) {
+        if window.inode().has_writer() || self.cache.store.common.health.is_stalled(now()) {
             return None;
         }
         if opens_small_file {
-            let object = self.cache.store.find(&self.name)?;
+            let object = self.cache.store.index.find(&self.name)?;
             let is_whole = object.size() == size && object.first_hole(0..size).is_none();
             return is_whole.then_some(size);
         }
@@ -246,9 +253,7 @@ impl CachedFile {
             .ok_or(Refusal::Stale)?;
         let (file, known) = (self.identity(request.cookie()), state.object.as_ref());
         state.object = Some(
-            self.cache
-                .store
-                .insert(file, stamp.version(), known, lane, staged)?,
+            fill::insert(&self.cache.store, file, stamp.version(), known, lane, staged)?,
         );
         Ok(())
     }

@@ -2,17 +2,18 @@
 
 //! Fills: data from the server is copied to the store, which frees its folios.
 
-use super::{file::CachedFile, generation::Epoch};
+use super::{file::CachedFile, generation::Epoch, parking::Parked};
 use crate::{
     store::{
         by_chunk,
+        fill::stage,
         format::BLOCK,
         metrics::{Flow, Timed, Timer},
         Lane, Refusal,
     },
     sys::{
         fscache,
-        netfs::WriteRequest,
+        netfs::{Request, WriteRequest},
         thread::now,
         trace::{self, Span},
     },
@@ -21,7 +22,7 @@ use core::ops::Range;
 use kernel::sync::Arc;
 
 /// A fill that may be done in several goes.
-pub(super) struct Fill {
+struct Fill {
     file: Arc<CachedFile>,
     write: WriteRequest,
     /// Its generation and the size of the file, unless it cannot be trusted.
@@ -29,13 +30,13 @@ pub(super) struct Fill {
     /// What has yet to be stored.
     rest: Range<u64>,
     stored: u64,
-    pub(super) timer: Timer,
+    timer: Timer,
 }
 
 /// Stores or drops a fill, or parks it until there is room. It never waits for the disk.
 pub(super) fn start(file: &Arc<CachedFile>, write: WriteRequest) {
     let (request, cache) = (write.request(), &file.cache);
-    let timer = cache.store.metrics.timer(now());
+    let (metrics, mut timer) = (&cache.store.common.metrics, Timer::new(now()));
     let generation = file.generation_of_fill(request);
     let mut rest = request.offset()..request.offset().saturating_add(request.len() as u64);
     if let Some((_, size)) = generation {
@@ -47,6 +48,7 @@ pub(super) fn start(file: &Arc<CachedFile>, write: WriteRequest) {
         };
         rest = rest.start.next_multiple_of(BLOCK.into()).min(end)..end;
     }
+    trace::fill_start(|| (metrics.trace_id(&mut timer), whole(request), c""));
     let mut fill = Fill {
         file: file.clone(),
         write,
@@ -55,7 +57,6 @@ pub(super) fn start(file: &Arc<CachedFile>, write: WriteRequest) {
         stored: 0,
         timer,
     };
-    trace::fill_start(|| (timer.id, fill.whole(), c""));
     // Overtaking parked fills would starve them, and scatter their files.
     let result = if cache.parking.bytes() > 0 && generation.is_some() {
         Err(Refusal::Busy)
@@ -68,28 +69,27 @@ pub(super) fn start(file: &Arc<CachedFile>, write: WriteRequest) {
     }
 }
 
-impl Fill {
-    fn span(&self, offset: u64, len: u64) -> Span {
-        let request = self.write.request();
-        Span::new(request.inode(), request.id(), offset, len)
+fn span(request: &Request, offset: u64, len: u64) -> Span {
+    Span::new(request.inode(), request.id(), offset, len)
+}
+
+fn whole(request: &Request) -> Span {
+    span(request, request.offset(), request.len() as u64)
+}
+
+impl Parked for Fill {
+    fn started(&self) -> u64 {
+        self.timer.started
     }
 
-    fn whole(&self) -> Span {
-        self.span(
-            self.write.request().offset(),
-            self.write.request().len() as u64,
-        )
-    }
-
-    pub(super) fn remaining(&self) -> u64 {
+    fn remaining(&self) -> u64 {
         self.rest.end - self.rest.start
     }
 
-    /// Stores as much as there is room for.
-    pub(super) fn advance(&mut self, time: u64) -> Result<(), Refusal> {
+    fn advance(&mut self, time: u64) -> Result<(), Refusal> {
         let (file, request) = (&self.file, self.write.request());
         let (store, (epoch, size)) = (&file.cache.store, self.generation.ok_or(Refusal::Stale)?);
-        store.health.check_storing(time)?;
+        store.common.health.check_storing(time)?;
         for part in by_chunk(self.rest.clone()) {
             let (from, len) = (
                 (part.start - request.offset()) as usize,
@@ -101,31 +101,31 @@ impl Fill {
                     .includes(&file.name)
                     .then_some(Lane::Main)
             };
-            if let Some(lane) = store.placement(&file.name, part.start).or_else(insisted) {
-                let staged = store.stage(&self.write, from, part.clone(), size)?;
+            if let Some(lane) = store.policy.placement(&file.name, part.start).or_else(insisted) {
+                let staged = stage(store, &self.write, from, part.clone(), size)?;
                 file.insert(request, epoch, lane, &staged)?;
                 self.stored += len;
             } else {
-                store.metrics.flows.add(Flow::Declined, len);
+                store.common.metrics.flows.add(Flow::Declined, len);
             }
             self.rest.start = part.end;
         }
         Ok(())
     }
 
-    /// Drops what remains, and gives the folios back.
-    pub(super) fn finish(self, result: Result<(), Refusal>) {
-        let cache = &self.file.cache;
+    fn finish(&mut self, result: Result<(), Refusal>) {
+        let (cache, request) = (&self.file.cache, self.write.request());
+        let metrics = &cache.store.common.metrics;
         if self.stored > 0 {
-            cache.store.metrics.flows.add(Flow::Stored, self.stored);
+            metrics.flows.add(Flow::Stored, self.stored);
             fscache::count_write();
         }
         let mut reason = c"ok";
         if let Err(refusal) = result {
             reason = cache.count_drop(refusal, self.remaining(), self.file.is_stored());
-            trace::drop(|| (self.span(self.rest.start, self.remaining()), reason));
+            trace::drop(|| (span(request, self.rest.start, self.remaining()), reason));
         }
-        cache.store.metrics.finish(Timed::Fill, self.timer.started);
-        trace::fill_done(|| (self.timer.id, self.whole(), reason));
+        metrics.finish(Timed::Fill, self.timer.started);
+        trace::fill_done(|| (metrics.trace_id(&mut self.timer), whole(request), reason));
     }
 }

@@ -3,13 +3,12 @@
 //! Fills that wait for room in staging. Reclaim and unmount can wait for their folios, so none
 //! waits long.
 
-use super::fill::Fill;
 use crate::{
     platform::Signal,
     store::{gauge::Gauge, Refusal},
     sys::{
         memory::gfp,
-        thread::{breathe, now, SECOND},
+        thread::{cond_resched, now, SECOND},
     },
 };
 use kernel::{
@@ -29,11 +28,25 @@ const BACKLOG: u64 = 5 * SECOND;
 /// A stall raises no signal, and nor does a reader that lets go of staged data.
 const POLL: u64 = SECOND / 10;
 
+/// A fill that may be done in several goes. Dropping it gives its folios back.
+pub(super) trait Parked: Send + 'static {
+    fn started(&self) -> u64;
+
+    /// The bytes that have yet to be stored.
+    fn remaining(&self) -> u64;
+
+    /// Stores as much as there is room for.
+    fn advance(&mut self, time: u64) -> Result<(), Refusal>;
+
+    /// Counts what was stored, and what remains as dropped.
+    fn finish(&mut self, result: Result<(), Refusal>);
+}
+
 #[pin_data]
 pub(crate) struct Parking {
     /// Oldest first, and `None` once closed.
     #[pin]
-    arrivals: Mutex<Option<KVVec<Fill>>>,
+    arrivals: Mutex<Option<KVVec<KBox<dyn Parked>>>>,
     arrived: Signal,
     bytes: Gauge,
     /// When the fill at the front arrived, or 0.
@@ -59,16 +72,18 @@ impl Parking {
         since != 0 && time.saturating_sub(since) > BACKLOG
     }
 
-    pub(super) fn park(&self, fill: Fill) {
+    pub(super) fn park<F: Parked>(&self, mut fill: F) {
+        let place = KBox::<F>::new_uninit(gfp());
         let mut arrivals = self.arrivals.lock();
         let room = (*arrivals)
             .as_mut()
             .and_then(|queue| queue.reserve(1, gfp()).ok().map(|()| queue));
-        let Some(queue) = room else {
+        let (Some(queue), Ok(place)) = (room, place) else {
             drop(arrivals);
             return fill.finish(Err(Refusal::Memory));
         };
         self.bytes.add(fill.remaining());
+        let fill: KBox<F> = KBox::write(place, fill);
         _ = queue.push_within_capacity(fill);
         self.arrived.raise();
     }
@@ -94,20 +109,21 @@ impl Parking {
         }
     }
 
-    fn feed(&self, mut fill: Fill, progress: &Signal) {
+    fn feed(&self, mut fill: KBox<dyn Parked>, progress: &Signal) {
         let bytes = fill.remaining();
-        self.front_since.store(fill.timer.started, Relaxed);
+        self.front_since.store(fill.started(), Relaxed);
         let result = loop {
             let (seen, time) = (progress.count(), now());
             match fill.advance(time) {
-                Err(Refusal::Busy) if time < fill.timer.started + DEADLINE => {
+                Err(Refusal::Busy) if time < fill.started() + DEADLINE => {
                     _ = progress.wait(seen, Some(POLL))
                 }
                 result => break result,
             }
         };
         fill.finish(result);
+        drop(fill);
         self.bytes.sub(bytes);
-        breathe();
+        cond_resched();
     }
 }

@@ -5,8 +5,8 @@
 use super::file::{CachedFile, Ticket, View};
 use crate::{
     store::{
-        metrics::{Flow, Timed},
-        Object, ReadError, Refusal, Store,
+        metrics::{Flow, Timed, Timer},
+        read, Object, ReadError, Refusal,
     },
     sys::{
         folios::Folios,
@@ -73,7 +73,7 @@ fn split(
 
 impl CachedFile {
     fn count(&self, flow: Flow, bytes: u64) {
-        self.cache.store.metrics.flows.add(flow, bytes);
+        self.cache.store.common.metrics.flows.add(flow, bytes);
         self.volume.flows.add(flow, bytes);
     }
 
@@ -87,7 +87,7 @@ impl CachedFile {
     ) -> (bool, &'static CStr) {
         let (cache, len) = (&self.cache, bytes.end - bytes.start);
         if cache.is_recent(read.cookie(), read.inode()) {
-            cache.store.metrics.flows.add(Flow::Recent, len);
+            cache.store.common.metrics.flows.add(Flow::Recent, len);
             return (false, c"recent");
         }
         // The zero point can be wrong, and storing its zeros would make that last.
@@ -97,12 +97,12 @@ impl CachedFile {
             .as_ref()
             .is_some_and(|object| object.is_pinned())
             || cache.warming.includes(&self.name);
-        if !cache.store.admit(&self.name, bytes, insist) {
-            cache.store.metrics.flows.add(Flow::Declined, len);
+        if !cache.store.policy.admit(&self.name, bytes, insist) {
+            cache.store.common.metrics.flows.add(Flow::Declined, len);
             return (false, c"declined");
         }
         let refuse = |refusal| cache.count_drop(refusal, len, view.object.is_some());
-        match cache.store.health.check_storing(time) {
+        match cache.store.common.health.check_storing(time) {
             Err(refusal) => (false, refuse(refusal)),
             Ok(()) if !may_fill => {
                 refuse(Refusal::Stale);
@@ -157,7 +157,7 @@ impl Cursor {
         let view =
             confirmed.then(|| CachedFile::view(file, request, read.file_size(), &mut self.ticket));
         let Some(view) = view.flatten() else {
-            store.metrics.flows.add(Flow::Bypassed, wanted.end - offset);
+            store.common.metrics.flows.add(Flow::Bypassed, wanted.end - offset);
             trace::bypass(|| {
                 (
                     span(offered),
@@ -174,14 +174,14 @@ impl Cursor {
         };
 
         if let Some(object) = &view.object {
-            store.reveal(object, &wanted);
+            store.log.flush_assemblies(object, &wanted);
         }
-        let stalled = store.health.is_stalled(started);
+        let stalled = store.common.health.is_stalled(started);
         let object = view.object.as_ref().filter(|_| !stalled);
         let (cached, end) = split(&wanted, read.steps(), |bytes| object?.cached_run(bytes));
         let end = end.min(offered);
         if let Some(object) = object.filter(|_| cached) {
-            let decided = store.metrics.finish(Timed::Lookup, started);
+            let decided = store.common.metrics.finish(Timed::Lookup, started);
             self.hit = Some(Hit {
                 object: object.clone(),
                 span: span(end),
@@ -203,7 +203,7 @@ impl Cursor {
         } else {
             file.judge_miss(request, &view, bytes, started)
         };
-        store.metrics.finish(Timed::Lookup, started);
+        store.common.metrics.finish(Timed::Lookup, started);
         trace::miss(|| (span(end), reason));
         self.miss(offset..end, fill)
     }
@@ -225,32 +225,22 @@ impl Cursor {
         else {
             return;
         };
-        let (store, file) = (&file.cache.store, file.clone());
-        let timer = store.metrics.timer(decided);
+        let (metrics, mut timer) = (&file.cache.store.common.metrics, Timer::new(decided));
         fscache::count_read();
-        trace::read_start(|| (timer.id, span, c""));
-        let done = move |folios: &mut Folios, result: Result<(), ReadError>, ended: u64| {
-            file.count(
-                if result.is_ok() {
-                    Flow::Hit
-                } else {
-                    Flow::Miss
-                },
-                span.len,
-            );
-            file.cache
-                .store
-                .metrics
-                .record(Timed::Read, ended.saturating_sub(timer.started));
+        trace::read_start(|| (metrics.trace_id(&mut timer), span, c""));
+        let done = move |file: &Arc<CachedFile>, folios: &mut Folios, result: Result<(), ReadError>, ended: u64| {
+            let metrics = &file.cache.store.common.metrics;
+            file.count(result.map_or(Flow::Miss, |()| Flow::Hit), span.len);
+            metrics.record(Timed::Read, ended.saturating_sub(decided));
             if result == Err(ReadError::Checksum) {
                 trace::checksum_failure(|| (span, c"data"));
             }
-            trace::read_done(|| (timer.id, span, outcome(result)));
+            trace::read_done(|| (metrics.trace_id(&mut timer), span, outcome(result)));
             if result.is_ok() {
                 folios.set_filled();
             }
         };
-        Store::read(store, object, span.offset, folios, decided, done);
+        read::start(file.clone(), object, span.offset, folios, decided, done);
     }
 }
 

@@ -4,7 +4,7 @@
 
 use crate::{
     store::Version,
-    sys::{fscache::Cookie, inode::Inode},
+    sys::{cookie::Cookie, inode::Inode},
 };
 
 /// NFS has the most, with 40 bytes.

@@ -2,13 +2,13 @@
 
 //! A file that an operator has named, found in the store by its cookie's keys.
 
-pub(crate) use super::warming::Insistence;
-use super::{stamp::Stamp, Cache};
+pub(crate) use super::warming::WarmGuard;
+use super::{cache::Cache, stamp::Stamp};
 use crate::{
     store::{Identity, Mount, Name, Object, Refusal},
     sys::{
         errno::{ENOTUNIQ, EOPNOTSUPP},
-        fscache::Cookie,
+        cookie::Cookie,
         inode::Inode,
         netfile::NetFile,
         thread::{now, SECOND},
@@ -34,7 +34,7 @@ impl<'a> Target<'a> {
         let mount = cache
             .store
             .mount(cookie.volume().key(), &cookie.volume().coherency())?;
-        let name = cache.store.name(mount.volume(), cookie.key());
+        let name = cache.store.index.name(mount.volume(), cookie.key());
         Ok(Self {
             cache,
             cookie,
@@ -55,8 +55,8 @@ impl<'a> Target<'a> {
 
     fn object(&self) -> Option<Arc<Object>> {
         let store = &self.cache.store;
-        let object = store.find_version(&self.name, self.stamp.version())?;
-        store.reveal(&object, &(0..object.size()));
+        let object = store.index.find_version(&self.name, self.stamp.version())?;
+        store.log.flush_assemblies(&object, &(0..object.size()));
         Some(object)
     }
 
@@ -72,7 +72,7 @@ impl<'a> Target<'a> {
     pub(crate) fn is_pinned(&self) -> bool {
         self.cache
             .store
-            .find(&self.name)
+            .index.find(&self.name)
             .is_some_and(|object| object.is_pinned())
     }
 
@@ -93,11 +93,11 @@ impl<'a> Target<'a> {
 
     /// Fails with the reason why nothing can be stored, if there is one.
     pub(crate) fn check_storing(&self) -> Result {
-        Ok(self.cache.store.health.check_storing(now())?)
+        Ok(self.cache.store.common.health.check_storing(now())?)
     }
 
-    pub(crate) fn insist(&self) -> Result<Insistence> {
-        Insistence::new(&self.cache.warming, self.name)
+    pub(crate) fn begin_warming(&self) -> Result<WarmGuard> {
+        WarmGuard::new(&self.cache.warming, self.name)
     }
 
     pub(crate) fn pin(&self) -> Result {
@@ -107,11 +107,11 @@ impl<'a> Target<'a> {
         }
         let (store, deadline) = (&self.cache.store, now() + 20 * SECOND);
         loop {
-            let seen = store.progress.count();
-            match store.pin(self.identity(), self.stamp.version()) {
+            let seen = store.common.pending.progress.count();
+            match store.index.pin(self.identity(), self.stamp.version()) {
                 Err(Refusal::Busy | Refusal::Stale) if now() < deadline => {
                     self.check_storing()?;
-                    store.progress.wait(seen, Some(SECOND / 10))?;
+                    store.common.pending.progress.wait(seen, Some(SECOND / 10))?;
                 }
                 result => return Ok(result?),
             }
@@ -122,12 +122,12 @@ impl<'a> Target<'a> {
         Ok(self
             .cache
             .store
-            .unpin(self.identity(), self.stamp.version())?)
+            .index.unpin(self.identity(), self.stamp.version())?)
     }
 
     pub(crate) fn evict(&self) {
-        if let Some(object) = self.cache.store.find(&self.name) {
-            self.cache.store.discard(&object);
+        if let Some(object) = self.cache.store.index.find(&self.name) {
+            self.cache.store.index.discard(&object);
         }
     }
 }

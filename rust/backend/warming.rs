@@ -34,12 +34,12 @@ impl Warming {
 }
 
 /// Has a file stored until this is dropped. It does not keep the cache from stopping.
-pub(crate) struct Insistence {
+pub(crate) struct WarmGuard {
     warming: Arc<Warming>,
     name: Name,
 }
 
-impl Insistence {
+impl WarmGuard {
     pub(super) fn new(warming: &Arc<Warming>, name: Name) -> Result<Self> {
         no_fs_scope!();
         warming.names.lock().push(name, gfp())?;
@@ -51,7 +51,7 @@ impl Insistence {
     }
 }
 
-impl Drop for Insistence {
+impl Drop for WarmGuard {
     fn drop(&mut self) {
         let mut names = self.warming.names.lock();
         if let Some(index) = names.iter().position(|name| *name == self.name) {

@@ -78,18 +78,18 @@ impl CacheReport for Stats {
             Some(Transition::Starting) => "starting",
             Some(Transition::EndingReads | Transition::Closing) => "stopping",
             None if store.is_some_and(|store| store.disk.home.is_hidden()) => "hidden",
-            None => store.map_or("stopped", |store| store.health.state()),
+            None => store.map_or("stopped", |store| store.common.health.state()),
         };
         writeln!(out, "state {state}")?;
         for &(flow, name) in Flow::ALL {
-            let (bytes, requests) = store.map_or((0, 0), |store| store.metrics.flows.get(flow));
+            let (bytes, requests) = store.map_or((0, 0), |store| store.common.metrics.flows.get(flow));
             writeln!(out, "{name}_bytes {bytes}\n{name}_requests {requests}")?;
         }
         for &(count, name) in Count::ALL {
             writeln!(
                 out,
                 "{name} {}",
-                store.map_or(0, |store| store.metrics.get(count))
+                store.map_or(0, |store| store.common.metrics.get(count))
             )?;
         }
         [
@@ -116,7 +116,7 @@ impl CacheReport for Overview {
     const NAME: &'static CStr = c"cache";
 
     fn show(summary: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
-        let is_stalled = || cache.is_some_and(|cache| cache.store.health.is_stalled(now()));
+        let is_stalled = || cache.is_some_and(|cache| cache.store.common.health.is_stalled(now()));
         let awaited = match summary.transition {
             Some(Transition::EndingReads) if !is_stalled() => "server",
             Some(_) => "disk",
@@ -158,7 +158,7 @@ impl CacheReport for Volumes {
         cache.map_or(Ok(()), |cache| {
             cache
                 .store
-                .try_for_each_volume(|volume| Self::line(volume, out))
+                .volumes.try_for_each(|volume| Self::line(volume, out))
         })
     }
 }
@@ -187,7 +187,7 @@ impl CacheReport for Latency {
 
     fn show(_: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         for &(operation, name) in Timed::ALL {
-            let latency = cache.map(|cache| cache.store.metrics.latency(operation));
+            let latency = cache.map(|cache| cache.store.common.metrics.latency(operation));
             let buckets = latency.as_ref().map_or(&[][..], |latency| &latency.buckets);
             let (min, max, total) = latency.as_ref().map_or((0, 0, 0), |latency| {
                 (latency.min, latency.max, latency.total)

@@ -2,7 +2,7 @@
 
 //! The requests on `/dev/larder`, described in `Documentation/interfaces.rst`.
 
-use super::Current;
+use super::current::Current;
 use crate::{
     backend::target::Target,
     sys::{
@@ -49,7 +49,7 @@ impl Current {
     /// Makes the file's client fetch what is missing, so that it is stored like any other read.
     /// The cache can stop meanwhile, however long the server takes.
     fn warm(&self, file: &NetFile, mut bytes: Range<u64>) -> Result {
-        let _insistence = self.with_target(file, |target| target.insist())?;
+        let _guard = self.with_target(file, |target| target.begin_warming())?;
         let mut buffer = KVVec::new();
         let (mut tried_up_to, mut attempts) = (0, 0);
         while let Some(start) =

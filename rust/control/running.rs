@@ -2,7 +2,7 @@
 
 //! Starting and stopping the cache. All that can be refused is checked before the disk changes.
 
-use super::{config::Config, current::Transition, Current};
+use super::{config::Config, current::{Current, Transition}};
 use crate::{
     backend::{Backend, Cache},
     home::Home,
@@ -145,7 +145,7 @@ impl Running {
         let fed = cache.clone();
         running.writer = Some(Thread::spawn(c"larder-write", || writer.run())?);
         running.feeder = Some(Thread::spawn(c"larder-fill", move || {
-            fed.parking.run(&fed.store.progress)
+            fed.parking.run(&fed.store.common.pending.progress)
         })?);
         running.notifier = Some(Notifier::register(cache.clone())?);
         running.registration = Some(Registration::new(claim, Backend(cache.clone()))?);

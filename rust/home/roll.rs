@@ -5,7 +5,7 @@
 
 use crate::{
     store::format::FileName,
-    sys::{directory::Directory, file::File, location::Location, memory::gfp, thread::breathe},
+    sys::{directory::Directory, file::File, location::Location, memory::gfp, thread::cond_resched},
 };
 use kernel::{prelude::*, rbtree::RBTree, str::CString};
 
@@ -79,7 +79,7 @@ impl Roll {
             if number < FileName::MAX_SEGMENTS && !held.is_in(directory) {
                 lost.push(number, gfp())?;
             }
-            breathe();
+            cond_resched();
         }
         for &number in &lost {
             self.remove(FileName::Segment(number));

@@ -3,7 +3,7 @@
 //! Times the instrumentation alone, for the benchmark, with whatever events are enabled. Each loop
 //! repeats the clock readings, counters and events that the backend has on one of its paths.
 
-use crate::store::metrics::{Flow, Flows, Metrics, Timed};
+use crate::store::metrics::{Flow, Flows, Metrics, Timed, Timer};
 use crate::sys::{
     fscache,
     thread::now,
@@ -44,13 +44,13 @@ mod tests {
             volume.add(flow, LEN);
         };
         report("hit", || {
-            let timer = metrics.timer(metrics.finish(Timed::Lookup, now()));
+            let mut timer = Timer::new(metrics.finish(Timed::Lookup, now()));
             let span = span();
             fscache::count_read();
-            trace::read_start(|| (timer.id, span, c""));
+            trace::read_start(|| (metrics.trace_id(&mut timer), span, c""));
             count(Flow::Hit);
             metrics.finish(Timed::Read, timer.started);
-            trace::read_done(|| (timer.id, span, c"ok"));
+            trace::read_done(|| (metrics.trace_id(&mut timer), span, c"ok"));
         });
         report("miss", || {
             count(Flow::Miss);
@@ -63,18 +63,18 @@ mod tests {
             trace::bypass(|| (span(), c"writer"));
         });
         report("fill", || {
-            let timer = metrics.timer(now());
-            trace::fill_start(|| (timer.id, span(), c""));
+            let mut timer = Timer::new(now());
+            trace::fill_start(|| (metrics.trace_id(&mut timer), span(), c""));
             metrics.flows.add(Flow::Stored, LEN);
             fscache::count_write();
             metrics.finish(Timed::Fill, timer.started);
-            trace::fill_done(|| (timer.id, span(), c"ok"));
+            trace::fill_done(|| (metrics.trace_id(&mut timer), span(), c"ok"));
         });
         report("commit", || {
-            let timer = metrics.timer(now());
-            trace::commit_start(|| (timer.id, LEN, Ok(())));
+            let mut timer = Timer::new(now());
+            trace::commit_start(|| (metrics.trace_id(&mut timer), LEN, Ok(())));
             metrics.finish(Timed::Commit, timer.started);
-            trace::commit_done(|| (timer.id, LEN, Ok(())));
+            trace::commit_done(|| (metrics.trace_id(&mut timer), LEN, Ok(())));
         });
         report("note", || trace::lookup(|| (span(), c"found")));
 

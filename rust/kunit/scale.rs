@@ -9,7 +9,7 @@ use crate::store::{
     disk::{Disk, DiskFile, Mode},
     format::{FileName, Geometry, SummaryEntry, SummaryPage, BLOCK, CHUNK},
     limits::{Settings, MIB},
-    log::Stream,
+    streams::Stream,
     metrics::Timed,
 };
 use crate::testing::{
@@ -108,13 +108,13 @@ impl Crowd {
         for number in self.numbers.end..self.numbers.end + TURN {
             let file = File::new(number, 0, SMALL_FILE);
             let name = rig.identity(&file).name;
-            rig.store.admit(&name, 0..SMALL_FILE, false);
-            let lane = rig.store.placement(&name, 0).ok_or(ENOSPC)?;
+            rig.store.policy.admit(&name, 0..SMALL_FILE, false);
+            let lane = rig.store.policy.placement(&name, 0).ok_or(ENOSPC)?;
             rig.fill(&file, 0..SMALL_FILE, lane, &source)?;
             rig.work();
             cond_resched();
         }
-        rig.store.seal(&mut rig.store.log.lock(), Stream::Main);
+        rig.store.log.seal(Stream::Main);
         rig.commit();
         self.numbers.end += TURN;
         Ok((now() - started) / TURN as u64)
@@ -129,7 +129,7 @@ impl Crowd {
 
     /// Has the oldest segment culled.
     fn evict(&mut self) -> Result<u64> {
-        let spent = |rig: &Rig| rig.store.metrics.latency(Timed::Evict).total;
+        let spent = |rig: &Rig| rig.store.common.metrics.latency(Timed::Evict).total;
         let before = spent(&self.rig);
         self.rig.medium.state.lock().space_to_free = Geometry::MAX.size().into();
         self.rig.commit();
@@ -178,7 +178,7 @@ fn measure_small_files(counts: [usize; 2]) -> Result {
 fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<Arc<Medium>> {
     let (mut rig, mut objects) = (thrifty_rig()?, Vec::new());
     for file in (0..LARGE_FILES).map(large_file) {
-        let object = rig.store.ensure(rig.identity(&file), file.version())?;
+        let object = rig.store.index.ensure(rig.identity(&file), file.version())?;
         objects.push(object)?;
     }
     rig.commit();
@@ -188,8 +188,8 @@ fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<
         let (file, offset) = place(index);
         let object = &objects[file as usize];
         SummaryEntry {
-            object: object.label.id,
-            slot: object.place,
+            object: object.id,
+            slot: object.slot,
             chunk: (offset / u64::from(CHUNK)) as u32,
             first_block: (offset % u64::from(CHUNK) / u64::from(BLOCK)) as u16,
             blocks: (len / BLOCK) as u16,
@@ -198,7 +198,7 @@ fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<
     };
     // The rest is for the checksums and the summary.
     let per_segment = geometry.size() / 100 * 99 / len;
-    let mut bytes = Vec::from_elem(0, BLOCK as usize)?;
+    let mut bytes = Bytes::zeros(BLOCK as usize)?;
     for (number, first) in (0..).zip((0..count).step_by(per_segment as usize)) {
         let mut entries = Vec::new();
         for (nth, index) in (0..per_segment).zip(first..count) {
@@ -207,7 +207,7 @@ fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<
         let file =
             SimulatedDisk(rig.medium.clone()).open(FileName::Segment(number), Mode::Write)?;
         file.allocate(geometry.size().into())?;
-        let (secret, sequence) = (rig.store.secret, rig.store.new_id());
+        let (secret, sequence) = (rig.store.common.secret, rig.store.common.new_id());
         for (page, entries) in (0..).zip(entries.chunks(SummaryPage::CAPACITY)) {
             SummaryPage::encode(&mut bytes, secret, geometry, page, sequence, entries)
                 .ok_or(EINVAL)?;

@@ -78,10 +78,6 @@ impl<T> Vec<T> {
 }
 
 impl<T: Clone> Vec<T> {
-    pub(crate) fn from_elem(value: T, len: usize) -> Result<Self, AllocError> {
-        KVVec::from_elem(value, len, gfp()).map(Self)
-    }
-
     pub(crate) fn extend_from_slice(&mut self, values: &[T]) -> Result<(), AllocError> {
         self.0.extend_from_slice(values, gfp())
     }

@@ -5,18 +5,12 @@
 //! of one would take a request for each fill.
 
 use super::{
-    disk::Disk,
-    fill::{Refusal, Staged},
-    format::CHUNK,
-    gauge::Gauge,
-    log::Stream,
-    object::Object,
-    Store,
+    common::Common, error::Refusal, format::CHUNK, gauge::Gauge, object::Object, staged::Staged,
+    streams::Stream,
 };
 use crate::platform::{
     atomic::{Atomic, Relaxed},
     prelude::*,
-    trace::{self, Span},
 };
 use core::ops::Range;
 
@@ -28,12 +22,12 @@ const MIN_FIRST_PART: u64 = 64 << 10;
 const LOOK_BEHIND: u64 = 2 * CHUNK as u64;
 
 /// Staged parts of one chunk, which are not in the index yet.
-struct Assembly {
-    object: Arc<Object>,
+pub(super) struct Assembly {
+    pub(super) object: Arc<Object>,
     /// As bytes of the file.
     chunk: Range<u64>,
     /// In the order of the file.
-    parts: Vec<(Stream, Staged)>,
+    pub(super) parts: Vec<(Stream, Staged)>,
 }
 
 impl Assembly {
@@ -52,9 +46,9 @@ impl Assembly {
         staged + self.object.resident(self.chunk.clone()) >= self.chunk.end - self.chunk.start
     }
 
-    fn has_any_of(&self, object: &Object, bytes: &Range<u64>) -> bool {
+    pub(super) fn has_any_of(&self, object: &Object, bytes: &Range<u64>) -> bool {
         let overlaps = |part: Range<u64>| part.start < bytes.end && bytes.start < part.end;
-        self.object.label.id == object.label.id && self.parts().map(Staged::bytes).any(overlaps)
+        self.object.id == object.id && self.parts().map(Staged::bytes).any(overlaps)
     }
 
     fn memory(&self) -> u64 {
@@ -62,7 +56,10 @@ impl Assembly {
     }
 }
 
+/// The methods that take `place` call it under the lock, so that whoever misses an assembly here
+/// finds its data in the index.
 pub(super) struct Assemblies {
+    common: Arc<Common>,
     open: Mutex<Vec<Assembly>>,
     /// Their share of staging. While it is 0, a lone reader is spared the lock.
     memory: Gauge,
@@ -71,88 +68,58 @@ pub(super) struct Assemblies {
 }
 
 impl Assemblies {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(common: &Arc<Common>) -> Result<Self, AllocError> {
         Ok(Self {
+            common: common.clone(),
             open: new_mutex!(Vec::new())?,
             memory: Gauge::new(),
             latest: Atomic::new(0),
         })
     }
 
-    /// Notes a fill, and returns whether fills of other files may come between it and the next.
-    fn is_interleaved(&self, object: &Object) -> bool {
-        let id = object.label.id;
-        self.latest.xchg(id, Relaxed) != id || self.memory.get() > 0
+    pub(super) fn is_empty(&self) -> bool {
+        self.memory.get() == 0
     }
 
-    /// Forgets all that has no place yet.
-    pub(super) fn abandon(&self) {
-        for assembly in core::mem::take(&mut *self.open.lock()) {
-            self.memory.sub(assembly.memory());
-        }
-    }
-}
-
-impl<D: Disk> Store<D> {
-    /// Takes a fill. It gets its place now, or else with the rest of its chunk.
-    pub(crate) fn assemble(
+    /// Keeps a fill that should wait for the rest of its chunk, and returns whether it did.
+    pub(super) fn offer(
         &self,
         stream: Stream,
         object: &Arc<Object>,
         staged: &Staged,
-    ) -> Result<(), Refusal> {
-        if self.assemblies.is_interleaved(object) && Object::is_large(object.size()) {
-            let open = &mut *self.assemblies.open.lock();
-            self.health.check_conditions()?;
-            if let Some(index) = join(open, stream, object, staged) {
-                self.assemblies.memory.add(staged.memory());
-                self.mark_dirty(staged.len());
-                // The other half of staging keeps the writer going.
-                if self.assemblies.memory.get() > self.budget().staging / 2
-                    || open.get(index).is_some_and(Assembly::is_complete)
-                {
-                    _ = open.remove(index).map(|done| self.place_assembly(&done));
-                }
-                return Ok(());
-            }
+        place: impl Fn(&Assembly),
+    ) -> Result<bool, Refusal> {
+        let is_interleaved = self.latest.xchg(object.id, Relaxed) != object.id || !self.is_empty();
+        if !is_interleaved || !Object::is_large(object.size()) {
+            return Ok(false);
         }
-        self.append(stream, object, staged)
-    }
-
-    /// Has the index show all that has been accepted of `bytes` of an object.
-    pub(crate) fn reveal(&self, object: &Object, bytes: &Range<u64>) {
-        if Object::is_large(object.size()) && self.assemblies.memory.get() > 0 {
-            self.place_assemblies(|assembly| assembly.has_any_of(object, bytes));
+        let open = &mut *self.open.lock();
+        self.common.health.check_conditions()?;
+        let Some(index) = join(open, stream, object, staged) else {
+            return Ok(false);
+        };
+        self.memory.add(staged.memory());
+        self.common.pending.mark_dirty(staged.len());
+        // The other half of staging keeps the writer going.
+        let is_due = self.memory.get() > self.common.memory.staging_limit() / 2
+            || open.get(index).is_some_and(Assembly::is_complete);
+        if let Some(done) = is_due.then(|| open.remove(index)).flatten() {
+            place(&done);
+            self.memory.sub(done.memory());
         }
+        Ok(true)
     }
 
-    /// Puts all that has been accepted where the writer finds it.
-    pub(super) fn reveal_all(&self) {
-        self.place_assemblies(|_| true);
-    }
-
-    fn place_assemblies(&self, is_due: impl Fn(&Assembly) -> bool) {
-        self.assemblies.open.lock().retain(|assembly| {
+    /// Ends the wait of those that are due.
+    pub(super) fn take(&self, is_due: impl Fn(&Assembly) -> bool, place: impl Fn(&Assembly)) {
+        self.open.lock().retain(|assembly| {
             let due = is_due(assembly);
             if due {
-                self.place_assembly(assembly);
+                place(assembly);
+                self.memory.sub(assembly.memory());
             }
             !due
         });
-    }
-
-    /// The assemblies must be locked, so that whoever misses one there finds it in the index.
-    fn place_assembly(&self, assembly: &Assembly) {
-        let mut log = self.log.lock();
-        for (stream, part) in &assembly.parts {
-            if let Err(refusal) = self.place(&mut log, *stream, &assembly.object, part, |_| ()) {
-                let reason = self.count_drop(refusal, part.len());
-                let mut span = Span::unknown();
-                (span.offset, span.len) = (part.bytes().start, part.len());
-                trace::drop(|| (span, reason));
-            }
-        }
-        self.assemblies.memory.sub(assembly.memory());
     }
 }
 
@@ -165,7 +132,7 @@ fn join(
 ) -> Option<usize> {
     let offset = staged.bytes().start;
     let holds = |assembly: &Assembly| {
-        assembly.object.label.id == object.label.id && assembly.chunk.contains(&offset)
+        assembly.object.id == object.id && assembly.chunk.contains(&offset)
     };
     if let Some(index) = open.iter().position(holds) {
         // The caller must learn if the object has been dropped.

@@ -27,12 +27,12 @@ struct Slot {
 }
 
 /// What one commit writes to the objects file: the records in order, and then the clearings.
-pub(super) struct Changes {
+pub(crate) struct Changes {
     pub(super) records: Vec<(u32, Record)>,
     pub(super) cleared: Vec<u32>,
 }
 
-pub(crate) struct Catalog {
+pub(super) struct Catalog {
     pages: Vec<Vec<Slot>>,
     len: u32,
     /// The table does not grow beyond this, and slots beyond it are not reused.
@@ -61,7 +61,7 @@ impl Catalog {
         }
     }
 
-    pub(crate) fn len(&self) -> u32 {
+    pub(super) fn len(&self) -> u32 {
         self.len
     }
 
@@ -129,20 +129,20 @@ impl Catalog {
     }
 
     fn link(&mut self, number: u32) -> Option<()> {
-        let bucket = self.bucket_of(&self.get(number)?.label.name);
+        let bucket = self.bucket_of(&self.get(number)?.name);
         let head = core::mem::replace(&mut self.slot_mut(bucket)?.bucket, number);
         self.prepend(number, head);
         Some(())
     }
 
     fn unlink(&mut self, object: &Object) -> Option<()> {
-        let (bucket, after) = (self.bucket_of(&object.label.name), self.next(object.place));
+        let (bucket, after) = (self.bucket_of(&object.name), self.next(object.slot));
         let mut previous = self.slot(bucket)?.bucket;
-        if previous == object.place {
+        if previous == object.slot {
             self.slot_mut(bucket)?.bucket = after;
             return Some(());
         }
-        while self.slot(previous)?.next != object.place {
+        while self.slot(previous)?.next != object.slot {
             previous = self.next(previous);
         }
         self.slot_mut(previous)?.next = after;
@@ -154,7 +154,7 @@ impl Catalog {
     }
 
     pub(super) fn contains(&self, object: &Object) -> bool {
-        self.get(object.place)
+        self.get(object.slot)
             .is_some_and(|present| core::ptr::eq(&**present, object))
     }
 
@@ -162,7 +162,7 @@ impl Catalog {
         let mut number = self.slot(self.bucket_of(name))?.bucket;
         loop {
             let object = self.get(number)?;
-            if object.label.name == *name {
+            if object.name == *name {
                 return Some(object);
             }
             number = self.next(number);
@@ -211,7 +211,7 @@ impl Catalog {
 
     /// Adds an object, which must have been made for the current vacancy.
     pub(super) fn insert(&mut self, object: Arc<Object>) {
-        let number = object.place;
+        let number = object.slot;
         self.free = self.next(number);
         if let Some(slot) = self.slot_mut(number) {
             slot.object = Some(object);
@@ -224,10 +224,10 @@ impl Catalog {
     /// Takes out an object that the catalog contains, and has its record cleared.
     pub(super) fn remove(&mut self, object: &Object) {
         self.unlink(object);
-        if let Some(slot) = self.slot_mut(object.place) {
+        if let Some(slot) = self.slot_mut(object.slot) {
             slot.object = None;
             self.objects -= 1;
-            self.cleared = self.prepend(object.place, self.cleared);
+            self.cleared = self.prepend(object.slot, self.cleared);
             self.cleared_count += 1;
         }
     }

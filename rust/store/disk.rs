@@ -2,7 +2,7 @@
 
 //! What the store needs of a disk, so that tests can simulate one.
 
-use super::{fill::Source, format::FileName};
+use super::format::FileName;
 use crate::platform::{prelude::*, Cause};
 pub(crate) use crate::platform::{Job, Supply, Task, Transfer};
 use core::fmt::Display;
@@ -85,6 +85,12 @@ pub(crate) trait DiskFile: Send + Sync + 'static {
     fn allocate(&self, size: u64) -> Result;
 
     fn sync(&self) -> Result;
+}
+
+/// Data to copy from.
+pub(crate) trait Source {
+    /// Appends a part to `out`, which has the capacity.
+    fn copy_to(&self, offset: usize, len: usize, out: &mut Bytes) -> Result;
 }
 
 /// The memory that a hit fills. Only what has been written to it can be read.

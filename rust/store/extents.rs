@@ -3,7 +3,7 @@
 //! Which blocks of one file are cached, and where.
 
 use super::{
-    format::{SummaryEntry, BLOCK, CHUNK_BLOCKS},
+    format::{SummaryEntry, BLOCK, CHUNK, CHUNK_BLOCKS},
     gauge::{footprint, vector_footprint},
 };
 use crate::platform::prelude::*;
@@ -18,6 +18,26 @@ pub(crate) fn chunk_blocks(chunk: u32) -> Range<u64> {
 /// The blocks that hold any of `bytes`.
 pub(crate) fn blocks_of(bytes: &Range<u64>) -> Range<u64> {
     bytes.start / u64::from(BLOCK)..bytes.end.div_ceil(BLOCK.into())
+}
+
+pub(super) fn chunk_of(offset: u64) -> u32 {
+    (offset / u64::from(CHUNK)) as u32
+}
+
+/// Cuts a range of a file at the ends of its chunks.
+pub(crate) fn by_chunk(mut bytes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    core::iter::from_fn(move || {
+        let start = bytes.start;
+        bytes.start = (start | u64::from(CHUNK - 1))
+            .saturating_add(1)
+            .min(bytes.end);
+        (start < bytes.start).then_some(start..bytes.start)
+    })
+}
+
+/// Widens some bytes of a segment to the blocks that hold them.
+pub(super) fn whole_blocks(bytes: &Range<u32>) -> Range<u32> {
+    bytes.start - bytes.start % BLOCK..bytes.end.next_multiple_of(BLOCK)
 }
 
 /// Blocks of one chunk that lie together in a segment.

@@ -2,10 +2,10 @@
 
 //! The on-disk format, described in `Documentation/format.rst`.
 //!
-//! This file needs only `core` and an `xxh64` function in its parent module, so that the tools
+//! This file needs only `core` and `crate::platform::xxh64`, so that the tools
 //! compile it too. Integers are little-endian. Parsers take any bytes and never allocate.
 
-use super::xxh64;
+use crate::platform::xxh64;
 
 /// The unit of caching, of checksums and of disk I/O.
 pub(crate) const BLOCK: u32 = 4096;
@@ -28,7 +28,7 @@ const MAGIC: [u8; 8] = *b"LARDERSB";
 pub(crate) const CHECKSUM: usize = 8;
 
 /// One of the cache's files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum FileName {
     /// Holds the [`Superblock`].
     Superblock,

@@ -2,12 +2,12 @@
 
 //! Whether the disk can be relied on at the moment.
 
-use super::fill::Refusal;
+use super::error::Refusal;
 use crate::platform::{
     atomic::{Acquire, Atomic, Full, Relaxed},
     now,
     prelude::*,
-    SECOND,
+    Counters, SECOND,
 };
 
 /// The disk is stalled when the cache has reads of its own under way, and no read has finished for
@@ -15,6 +15,8 @@ use crate::platform::{
 const READ_PATIENCE: u64 = 3 * SECOND;
 /// When no reader's own read has finished for this long, the cache probes the disk.
 const PROBE_AFTER: u64 = SECOND;
+/// The times of reads are kept no finer than this, so that CPUs seldom write to them.
+const GRAIN: u64 = SECOND / 10;
 /// The writer is stalled when one operation has taken this long.
 const WRITE_PATIENCE: u64 = 4 * SECOND;
 
@@ -65,32 +67,54 @@ pub(super) enum Sender {
 
 /// The reads that one kind of sender has under way.
 struct Reads {
-    count: Atomic<u32>,
-    /// When a read last finished, or began with no other under way.
+    counts: Counters<2>,
+    /// When a read last finished, or none was under way.
     beat: Atomic<u64>,
 }
 
 impl Reads {
-    fn new() -> Self {
-        Self {
-            count: Atomic::new(0),
+    const BEGUN: usize = 0;
+    const ENDED: usize = 1;
+
+    fn new() -> Result<Self> {
+        Ok(Self {
+            counts: Counters::new()?,
             beat: Atomic::new(0),
+        })
+    }
+
+    fn is_older_than(&self, age: u64, now: u64) -> bool {
+        now.saturating_sub(self.beat.load(Acquire)) > age
+    }
+
+    /// This visits every CPU's counters.
+    fn are_under_way(&self) -> bool {
+        let ended = self.counts.sum(Self::ENDED);
+        self.counts.sum(Self::BEGUN) != ended
+    }
+
+    fn note_answer(&self, now: u64) {
+        if self.is_older_than(GRAIN, now) {
+            self.beat.xchg(now, Full);
         }
     }
 
-    /// Since when they have been waiting with no answer, if there are any.
-    fn silent_since(&self) -> Option<u64> {
-        (self.count.load(Acquire) > 0).then(|| self.beat.load(Relaxed))
+    /// Moves a beat that is older than `age`, unless that is for want of an answer.
+    fn refresh_if_idle(&self, age: u64, now: u64) {
+        if self.is_older_than(age, now) && !self.are_under_way() {
+            self.beat.xchg(now, Full);
+        }
     }
 }
 
+#[repr(align(64))]
 pub(crate) struct Health {
     conditions: Atomic<u32>,
     /// When the writer began its current operation, or 0 while it is idle.
     writer_beat: Atomic<u64>,
     cache_reads: Reads,
     reader_reads: Reads,
-    /// The [`Place`] of the latest of `reader_reads`.
+    /// The [`Place`] of a recent one of `reader_reads`.
     latest_place: Atomic<u64>,
     stall_reported: Atomic<u32>,
     pub(super) read_errors: Throttle,
@@ -98,17 +122,17 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    pub(super) fn new() -> Self {
-        Self {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self {
             conditions: Atomic::new(0),
             writer_beat: Atomic::new(0),
-            cache_reads: Reads::new(),
-            reader_reads: Reads::new(),
+            cache_reads: Reads::new()?,
+            reader_reads: Reads::new()?,
             latest_place: Atomic::new(0),
             stall_reported: Atomic::new(0),
             read_errors: Throttle::new(),
             damage: Throttle::new(),
-        }
+        })
     }
 
     /// Returns whether that changed anything.
@@ -152,47 +176,42 @@ impl Health {
         }
     }
 
-    pub(super) fn read_began(&self, sender: Sender, now: u64) {
+    /// `place` is what a reader is about to ask the disk for.
+    pub(super) fn read_began(&self, sender: Sender, place: Option<Place>, now: u64) {
         let reads = self.reads(sender);
-        // The beat moves first, so that nobody sees this read beside a beat from long ago.
-        if reads.count.load(Relaxed) == 0 {
-            reads.beat.store(now, Relaxed);
+        if let Some(place) = place.filter(|_| reads.is_older_than(GRAIN, now)) {
+            let place = u64::from(place.segment) << 32 | u64::from(place.position);
+            self.latest_place.store(place, Relaxed);
         }
-        reads.count.fetch_add(1, Full);
-    }
-
-    /// Notes what a reader is about to ask the disk for.
-    pub(super) fn reader_asks_for(&self, place: Place) {
-        let place = u64::from(place.segment) << 32 | u64::from(place.position);
-        self.latest_place.store(place, Relaxed);
+        // The beat moves first, so that nobody sees this read beside a beat from long ago.
+        reads.refresh_if_idle(GRAIN, now);
+        reads.counts.add(Reads::BEGUN, 1);
     }
 
     /// Stops counting a read that has had no answer, as another sender takes it over.
     pub(super) fn read_left(&self, sender: Sender) {
-        self.reads(sender).count.fetch_sub(1, Full);
+        self.reads(sender).counts.add(Reads::ENDED, 1);
     }
 
     pub(super) fn read_ended(&self, sender: Sender, now: u64) {
-        self.cache_reads.beat.store(now, Relaxed);
-        if sender == Sender::Reader {
-            self.reader_reads.beat.store(now, Relaxed);
-        }
+        self.cache_reads.note_answer(now);
+        self.reads(sender).note_answer(now);
         self.read_left(sender);
     }
 
-    /// If readers' reads are late, has `read` repeat the latest as the cache's own, which tells a
+    /// If readers' reads are late, has `read` repeat a recent one as the cache's own, which tells a
     /// throttled reader from a disk that hangs. Returns when to look again.
     pub(super) fn probe_if_due(&self, read: impl FnOnce(Place)) -> u64 {
-        let Some(since) = self.reader_reads.silent_since() else {
+        if !self.reader_reads.are_under_way() {
             return u64::MAX;
-        };
-        let started = now();
+        }
+        let (since, started) = (self.reader_reads.beat.load(Acquire), now());
         if started < since + PROBE_AFTER {
             return since + PROBE_AFTER;
         }
         // The readers' wait counts, but a probe that comes late still gets a fair time.
         let began = since.max(started.saturating_sub(READ_PATIENCE / 2));
-        self.read_began(Sender::Cache, began);
+        self.read_began(Sender::Cache, None, began);
         let place = self.latest_place.load(Relaxed);
         read(Place {
             segment: (place >> 32) as u32,
@@ -206,8 +225,8 @@ impl Health {
 
     /// Whether new reads had better go to the server.
     pub(crate) fn is_stalled(&self, now: u64) -> bool {
-        let silent_since = self.cache_reads.silent_since();
-        let overdue = silent_since.is_some_and(|since| now.saturating_sub(since) > READ_PATIENCE);
+        self.cache_reads.refresh_if_idle(READ_PATIENCE, now);
+        let overdue = self.cache_reads.is_older_than(READ_PATIENCE, now);
         let stalled = overdue || self.is_writer_stalled(now);
         let flag = u32::from(stalled);
         if self.stall_reported.load(Relaxed) != flag

@@ -1,22 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finding, making, pinning and dropping objects, and keeping the books as extents come and go.
-//! Nothing here does I/O.
+//! Finding, making, pinning and dropping objects. Nothing here does I/O.
 
 use super::{
-    catalog::{Catalog, Record},
-    disk::Disk,
-    extents::{chunk_blocks, Extent, ExtentMap},
-    fill::Refusal,
-    format::{ObjectRecord, BLOCK, MAX_FILE_SIZE},
+    catalog::{Catalog, Changes, Record},
+    common::Common,
+    error::Refusal,
+    extents::ExtentMap,
+    format::{ObjectRecord, MAX_FILE_SIZE},
+    gauge::Gauge,
+    ledger::Ledger,
     limits,
     metrics::Count,
     object::{Label, Name, Object},
-    segment::Member,
+    segments::Member,
+    shared_policy::SharedPolicy,
     volumes::Volume,
-    Store,
 };
-use crate::platform::{atomic::Relaxed, cond_resched, prelude::*};
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    cond_resched,
+    prelude::*,
+    KeyedHash,
+};
 use core::ops::Range;
 
 /// Which file is meant.
@@ -24,7 +30,7 @@ use core::ops::Range;
 pub(crate) struct Identity<'a> {
     pub(crate) volume: &'a Arc<Volume>,
     pub(crate) key: &'a [u8],
-    /// From [`Store::name`].
+    /// From [`Index::name`].
     pub(crate) name: Name,
 }
 
@@ -56,29 +62,72 @@ pub(crate) enum Lookup {
     Changed,
 }
 
-impl<D: Disk> Store<D> {
+pub(crate) struct Index {
+    common: Arc<Common>,
+    hash: KeyedHash,
+    catalog: Mutex<Catalog>,
+    pub(super) extents: Ledger,
+    pinned: Gauge,
+}
+
+impl Index {
+    pub(super) fn new(
+        common: &Arc<Common>,
+        policy: &Arc<SharedPolicy>,
+    ) -> Result<Arc<Self>, AllocError> {
+        new_arc(Self {
+            common: common.clone(),
+            hash: KeyedHash::new(),
+            catalog: new_mutex!(Catalog::new())?,
+            extents: Ledger::new(common, policy),
+            pinned: Gauge::new(),
+        })
+    }
+
+    pub(super) fn objects(&self) -> u32 {
+        self.catalog.lock().objects()
+    }
+
+    /// The slots in the objects file, used or not.
+    pub(crate) fn slots(&self) -> u32 {
+        self.catalog.lock().len()
+    }
+
+    pub(super) fn pinned_bytes(&self) -> u64 {
+        self.pinned.get()
+    }
+
+    /// Whether its memory or its objects are beyond a `mark` derived from their limits.
+    pub(super) fn exceeds(&self, mark: fn(u64) -> u64) -> bool {
+        let (catalog, memory) = (self.catalog.lock(), &self.common.memory);
+        memory.index.get() > mark(memory.budget().index)
+            || u64::from(catalog.objects()) > mark(catalog.limit().into())
+    }
+
     pub(crate) fn name(&self, volume: &Volume, key: &[u8]) -> Name {
         let tweak = volume.id << 1;
         Name([self.hash.of(tweak, key), self.hash.of(tweak | 1, key)])
     }
 
-    pub(super) fn label(&self, volume: &Arc<Volume>, record: &ObjectRecord<'_>) -> Label {
+    fn label(&self, volume: &Arc<Volume>, record: &ObjectRecord<'_>, slot: u32) -> Label {
         Label {
             volume: volume.clone(),
             name: self.name(volume, record.key),
             id: record.id,
             stamp: self.hash.of(0, record.stamp),
             size: record.size,
+            slot,
+            pinned: Atomic::new(record.pinned.into()),
         }
     }
 
     fn is_version(&self, object: &Object, version: Version<'_>) -> bool {
-        object.size() == version.size && object.label.stamp == self.hash.of(0, version.stamp)
+        object.size() == version.size && object.stamp == self.hash.of(0, version.stamp)
     }
 
-    pub(super) fn with_catalog<T>(&self, action: impl FnOnce(&mut Catalog) -> T) -> T {
-        self.index_memory
-            .track(&mut *self.catalog.lock(), Catalog::memory, action)
+    fn with_catalog<T>(&self, action: impl FnOnce(&mut Catalog) -> T) -> T {
+        let catalog = &mut *self.catalog.lock();
+        self.common.memory.index.track(catalog, Catalog::memory, action)
     }
 
     pub(super) fn object_in(&self, slot: u32) -> Option<Arc<Object>> {
@@ -139,8 +188,8 @@ impl<D: Disk> Store<D> {
     }
 
     /// Records wait in memory for a commit, which comes early once there are half this many.
-    pub(super) fn max_unwritten_records(&self) -> usize {
-        (self.budget().index / 16 / size_of::<Record>() as u64).min(16_000) as usize
+    fn max_unwritten_records(&self) -> usize {
+        (self.common.memory.budget().index / 16 / size_of::<Record>() as u64).min(16_000) as usize
     }
 
     fn queue_record(
@@ -151,12 +200,12 @@ impl<D: Disk> Store<D> {
     ) -> Result<(), Refusal> {
         let mut bytes = [0; ObjectRecord::SIZE];
         record
-            .encode(&mut bytes, self.secret, slot)
+            .encode(&mut bytes, self.common.secret, slot)
             .ok_or(Refusal::Space)?;
         catalog.queue_record(slot, bytes)?;
-        self.mark_dirty(bytes.len() as u64);
+        self.common.pending.mark_dirty(bytes.len() as u64);
         if catalog.unwritten_records() == self.max_unwritten_records() / 2 {
-            self.work.raise();
+            self.common.pending.work.raise();
         }
         Ok(())
     }
@@ -176,8 +225,8 @@ impl<D: Disk> Store<D> {
         version: Version<'_>,
         heir: bool,
     ) -> Result<Arc<Object>, Refusal> {
-        let record = record(file, version, self.new_id(), false);
-        let label = self.label(file.volume, &record);
+        let record = record(file, version, self.common.new_id(), false);
+        let mut label = self.label(file.volume, &record, 0);
         self.with_catalog(|catalog| {
             if let Some(rival) = catalog.find(&label.name) {
                 return self
@@ -187,10 +236,11 @@ impl<D: Disk> Store<D> {
             }
             let has_room = self.has_room_for_object(catalog, heir);
             let Some(slot) = catalog.vacancy()?.filter(|_| has_room) else {
-                self.work.raise();
+                self.common.pending.work.raise();
                 return Err(Refusal::Busy);
             };
-            let object = Object::new(label, slot, false).map_err(|_| Refusal::Memory)?;
+            label.slot = slot;
+            let object = Object::new(label)?;
             self.queue_record(catalog, slot, &record)?;
             self.enter(catalog, object.clone());
             Ok(object)
@@ -198,8 +248,8 @@ impl<D: Disk> Store<D> {
     }
 
     /// Puts an object in the vacancy that it was made for.
-    pub(super) fn enter(&self, catalog: &mut Catalog, object: Arc<Object>) {
-        object.label.volume.objects.add(1);
+    fn enter(&self, catalog: &mut Catalog, object: Arc<Object>) {
+        object.volume.objects.add(1);
         if object.is_pinned() {
             self.pinned.add(object.size());
         }
@@ -232,7 +282,7 @@ impl<D: Disk> Store<D> {
         object: &Object,
         pinned: bool,
     ) -> Result<(), Refusal> {
-        let limit = limits::pinned_limit(self.disk_limit.load(Relaxed));
+        let limit = limits::pinned_limit(self.common.allowance.disk_limit());
         self.with_catalog(|catalog| {
             if !catalog.contains(object) {
                 return Err(Refusal::Stale);
@@ -245,8 +295,8 @@ impl<D: Disk> Store<D> {
             }
             self.queue_record(
                 catalog,
-                object.place,
-                &record(file, version, object.label.id, pinned),
+                object.slot,
+                &record(file, version, object.id, pinned),
             )?;
             object.pinned.store(pinned.into(), Relaxed);
             if pinned {
@@ -260,29 +310,22 @@ impl<D: Disk> Store<D> {
 
     /// Drops an object with its data and its pin, and counts it as invalidated.
     pub(crate) fn discard(&self, object: &Object) {
-        let bytes = self.drain(object) + self.remove(object, |_| true).unwrap_or(0);
+        let bytes = self.extents.punch_most(object) + self.remove(object, |_| true).unwrap_or(0);
         if bytes > 0 {
-            self.metrics.add(Count::InvalidatedObjects, 1);
-            self.metrics.add(Count::InvalidatedBytes, bytes);
+            self.common.metrics.add(Count::InvalidatedObjects, 1);
+            self.common.metrics.add(Count::InvalidatedBytes, bytes);
         }
     }
 
-    /// Forgets an object's data a part at a time, so that a huge file holds up no other.
-    fn drain(&self, object: &Object) -> u64 {
-        let mut bytes = 0;
-        let mut punch_some = |extents: &mut ExtentMap| {
-            let end = extents.within(0..u64::MAX).nth(1024)?.start();
-            extents.punch(&(0..end), |old| bytes += self.release(object, old));
-            Some(())
-        };
-        while self
-            .with_extents(object, &mut punch_some)
-            .flatten()
-            .is_some()
-        {
+    /// Drops every file of a volume.
+    pub(super) fn empty_volume(&self, volume: &Arc<Volume>) {
+        for slot in (0..self.slots()).take_while(|_| volume.objects.get() > 0) {
+            let object = self.object_in(slot);
+            if let Some(object) = object.filter(|object| Arc::ptr_eq(&object.volume, volume)) {
+                self.discard(&object);
+            }
             cond_resched();
         }
-        bytes
     }
 
     /// Drops an object that has neither data nor a pin.
@@ -291,87 +334,24 @@ impl<D: Disk> Store<D> {
     }
 
     /// Drops an object if `condition` holds, and returns how many bytes it had.
-    pub(super) fn remove(
-        &self,
-        object: &Object,
-        condition: impl FnOnce(&ExtentMap) -> bool,
-    ) -> Option<u64> {
-        let mut catalog = self.catalog.lock();
-        let mut guard = object.extents.lock();
-        let extents = guard.take_if(|extents| condition(extents))?;
-        self.index_memory
-            .track(&mut *catalog, Catalog::memory, |catalog| {
-                catalog.remove(object)
-            });
-        if object.is_pinned() {
-            self.pinned.sub(object.size());
-        }
-        object.label.volume.objects.sub(1);
-        self.mark_dirty(ObjectRecord::SIZE as u64);
-        // The catalog stays locked, or a segment could be evicted and its number reused first.
-        self.index_memory.sub(extents.memory() as u64);
-        Some(
-            extents
-                .within(0..u64::MAX)
-                .map(|extent| self.release(object, extent))
-                .sum(),
-        )
-    }
-
-    /// Books an extent that has left the index, and returns its length.
-    fn release(&self, object: &Object, extent: Extent) -> u64 {
-        let len = extent.len(object.size());
-        self.policy.lock().released(extent.segment, len);
-        self.cached.sub(len.into());
-        object.label.volume.cached.sub(len.into());
-        len.into()
-    }
-
-    /// Returns `None` if the object has been dropped.
-    fn with_extents<T>(
-        &self,
-        object: &Object,
-        action: impl FnOnce(&mut ExtentMap) -> T,
-    ) -> Option<T> {
-        let extents = &mut *object.extents.lock();
-        Some(
-            self.index_memory
-                .track(extents.as_mut()?, ExtentMap::memory, action),
-        )
-    }
-
-    /// Makes `extent` the place of its blocks. Its segment must list the chunk already.
-    /// Returns whether any of them had another.
-    pub(super) fn add_extent(
-        &self,
-        object: &Object,
-        extent: Extent,
-        carried: bool,
-    ) -> Result<bool, Refusal> {
-        let add = |extents: &mut ExtentMap| {
-            let mut replaced = 0;
-            extents.put(extent, |old| replaced += self.release(object, old))?;
-            let (len, chunk) = (
-                extent.len(object.size()),
-                object.label.name.chunk_key(extent.chunk),
-            );
-            let mut policy = self.policy.lock();
-            let unit = policy.unit_at(chunk, extent.first_block);
-            policy.stored(extent.segment, unit, len, carried);
-            drop(policy);
-            self.cached.add(len.into());
-            object.label.volume.cached.add(len.into());
-            Ok(replaced > 0)
-        };
-        self.with_extents(object, add)
-            .unwrap_or(Err(Refusal::Stale))
+    fn remove(&self, object: &Object, condition: impl FnOnce(&ExtentMap) -> bool) -> Option<u64> {
+        self.with_catalog(|catalog| {
+            let mut guard = object.lock();
+            let extents = guard.take_if(|extents| condition(extents))?;
+            catalog.remove(object);
+            if object.is_pinned() {
+                self.pinned.sub(object.size());
+            }
+            object.volume.objects.sub(1);
+            self.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
+            // The catalog stays locked, or a segment could be evicted and its number reused first.
+            Some(self.extents.release_all(object, extents))
+        })
     }
 
     /// Forgets blocks that could not be read.
     pub(super) fn forget(&self, object: &Object, blocks: &Range<u64>) {
-        self.with_extents(object, |extents| {
-            extents.punch(blocks, |old| _ = self.release(object, old))
-        });
+        self.extents.punch(object, blocks);
         self.remove_if_unused(object);
     }
 
@@ -381,24 +361,66 @@ impl<D: Disk> Store<D> {
         let Some(object) = self.object_in(member.slot) else {
             return 0;
         };
-        let (mut rest, mut bytes) = (chunk_blocks(member.chunk), 0);
-        let emptied = self.with_extents(&object, |extents| {
-            while let Some(extent) = extents.first_in(&rest) {
-                rest.start = extent.end();
-                if extent.segment == segment
-                    && extent.position + extent.len(object.size()) > position
-                {
-                    let kept = position.saturating_sub(extent.position) / BLOCK;
-                    let blocks = extent.start() + u64::from(kept)..extent.end();
-                    extents.punch(&blocks, |old| bytes += self.release(&object, old));
-                }
-            }
-            extents.is_empty()
-        });
-        if bytes > 0 && emptied == Some(true) {
+        let (bytes, emptied) = (self.extents).punch_chunk(&object, member.chunk, segment, position);
+        if emptied {
             self.remove_if_unused(&object);
         }
         bytes
+    }
+
+    /// Adds a record of the objects file. They must come in the order of their slots.
+    pub(super) fn restore(&self, volume: &Arc<Volume>, record: &ObjectRecord<'_>, slot: u32) -> Result {
+        let object = Object::new(self.label(volume, record, slot))?;
+        let rival = self.with_catalog(|catalog| -> Result<_> {
+            let rival = catalog.find(&object.name).cloned();
+            while catalog.len() <= slot {
+                catalog.grow()?;
+            }
+            self.enter(catalog, object.clone());
+            Ok(rival)
+        })?;
+        // A crash can keep a file's new record without the clearing of its old one.
+        if let Some(rival) = rival {
+            self.remove(if rival.id < object.id { &rival } else { &object }, |_| true);
+        }
+        Ok(())
+    }
+
+    /// Sets the most slots that there may be. Returns whether that cut the table short, which
+    /// drops the objects beyond.
+    pub(super) fn limit_slots(&self, limit: u32) -> bool {
+        let len = self.with_catalog(|catalog| {
+            catalog.set_limit(limit);
+            catalog.len()
+        });
+        for object in (limit..len).filter_map(|slot| self.object_in(slot)) {
+            let bytes = self.remove(&object, |_| true).unwrap_or(0);
+            self.common.metrics.add(Count::EvictedBytes, bytes);
+            cond_resched();
+        }
+        if len > limit {
+            self.with_catalog(Catalog::truncate);
+            self.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
+        }
+        len > limit
+    }
+
+    /// Whether new files will soon be refused until there has been a commit.
+    pub(super) fn needs_commit(&self) -> bool {
+        let catalog = self.catalog.lock();
+        catalog.unwritten_records() >= self.max_unwritten_records() / 2
+            || catalog.needs_slots_back()
+    }
+
+    pub(super) fn take_changes(&self) -> Result<Changes, AllocError> {
+        self.with_catalog(Catalog::take_changes)
+    }
+
+    /// Makes the sorted slots whose clearing has been committed available again.
+    pub(super) fn release_slots(&self, slots: &[u32]) {
+        let mut catalog = self.catalog.lock();
+        // In reverse, so that they are reused in order and their records written together.
+        slots.iter().rev().for_each(|&slot| catalog.release(slot));
     }
 }
 

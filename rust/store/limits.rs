@@ -6,6 +6,10 @@ use super::{
     disk::Supply,
     format::{Geometry, CHUNK},
 };
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    prelude::*,
+};
 
 pub(crate) const MIB: u64 = 1 << 20;
 pub(crate) const MIN_SIZE: u64 = 64 * MIB;
@@ -73,6 +77,52 @@ impl Settings {
     }
 }
 
+/// The settings, and the disk space that the writer last found them to allow.
+pub(super) struct Allowance {
+    settings: Mutex<Settings>,
+    disk_bytes: Atomic<u64>,
+    disk_limit: Atomic<u64>,
+    segment_size: Atomic<u32>,
+}
+
+impl Allowance {
+    pub(super) fn new(settings: Settings) -> Result<Self, AllocError> {
+        Ok(Self {
+            settings: new_mutex!(settings)?,
+            disk_bytes: Atomic::new(0),
+            disk_limit: Atomic::new(0),
+            segment_size: Atomic::new(Geometry::MIN.size()),
+        })
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        *self.settings.lock()
+    }
+
+    pub(super) fn set_settings(&self, settings: Settings) {
+        *self.settings.lock() = settings;
+    }
+
+    pub(super) fn publish(&self, disk_bytes: u64, disk_limit: u64, geometry: Geometry) {
+        self.disk_bytes.store(disk_bytes, Relaxed);
+        self.disk_limit.store(disk_limit, Relaxed);
+        self.segment_size.store(geometry.size(), Relaxed);
+    }
+
+    pub(super) fn disk_bytes(&self) -> u64 {
+        self.disk_bytes.load(Relaxed)
+    }
+
+    pub(super) fn disk_limit(&self) -> u64 {
+        self.disk_limit.load(Relaxed)
+    }
+
+    /// The geometry that new segments get.
+    pub(super) fn geometry(&self) -> Geometry {
+        Geometry::within(self.segment_size.load(Relaxed).into())
+    }
+}
+
 /// The rest is left for eviction to work in.
 pub(super) fn pinned_limit(disk_limit: u64) -> u64 {
     percent(disk_limit, 70)
@@ -83,15 +133,14 @@ pub(super) fn geometry_for(disk_limit: u64) -> Geometry {
     Geometry::within(disk_limit / 64)
 }
 
-/// How `memory` is divided.
+/// The share of `memory` that each use can count on.
 #[derive(Clone, Copy)]
 pub(crate) struct Budget {
     /// Fills on their way to the disk.
     pub(crate) staging: u64,
     /// How much of that goes into one write.
     pub(super) batch: u32,
-    pub(super) windows: u64,
-    pub(super) checksums: u64,
+    pub(super) blocks: u64,
     pub(crate) index: u64,
 }
 
@@ -102,14 +151,13 @@ impl Budget {
         let batch = (staging / 4).min(2 * MIB);
         // The writer packs one batch and carries another, and each may overshoot by a chunk.
         let writer = 2 * (batch + u64::from(CHUNK));
-        let windows = (memory / 8).min(32 * MIB);
-        let checksums = (memory / 16).min(4096 * MIB);
+        // For packed data, and for checksums.
+        let blocks = (memory / 8).min(32 * MIB) + (memory / 16).min(4096 * MIB);
         Self {
             staging,
             batch: batch as u32,
-            windows,
-            checksums,
-            index: memory.saturating_sub(staging + writer + windows + checksums),
+            blocks,
+            index: memory.saturating_sub(staging + writer + blocks),
         }
     }
 }

@@ -1,282 +1,237 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Data that has its place in a segment but is not written yet, gathered into large writes.
+//! The log: where staged data gets its place in a segment, and waits to be written.
 
 use super::{
-    format::{SummaryEntry, SummaryPage, BLOCK},
-    gauge::Buffer,
-    policy::Lane,
-    segment::Segment,
+    assembly::{Assemblies, Assembly},
+    common::Common,
+    error::Refusal,
+    extents::{chunk_blocks, chunk_of, Extent},
+    format::{SummaryEntry, BLOCK},
+    index::Index,
+    object::Object,
+    segments::{Member, Segment, Segments},
+    staged::Staged,
+    streams::{Batch, Piece, Stream, Streams},
 };
-use crate::platform::{atomic::Release, prelude::*};
+use crate::platform::{
+    prelude::*,
+    trace::{self, Span},
+};
 use core::ops::Range;
 
-/// Each stream has a segment of its own open, so that data which ages alike lies together.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stream {
-    Main,
-    Probation,
-    /// What eviction copies forward.
-    Carry,
-}
-
-impl Stream {
-    pub(super) const ALL: [Self; 3] = [Self::Main, Self::Probation, Self::Carry];
-
-    pub(super) fn lane(self) -> Lane {
-        if self == Self::Probation {
-            Lane::Probation
-        } else {
-            Lane::Main
-        }
-    }
-}
-
-/// The staged data of one extent.
-#[derive(Clone)]
-pub(super) struct Piece {
-    pub(super) entry: SummaryEntry,
-    pub(super) buffer: Arc<Buffer>,
-    /// The part of the buffer. An aligned piece includes its padding.
-    pub(super) part: Range<usize>,
-    /// Whether it is whole blocks, and can be written from where it is.
-    pub(super) aligned: bool,
-    /// Whether its blocks were stored elsewhere before.
-    pub(super) replaces: bool,
-}
-
-impl Piece {
-    pub(super) fn bytes(&self) -> &[u8] {
-        self.buffer.get(self.part.clone()).unwrap_or_default()
-    }
-}
-
-/// One write: whole blocks of a segment.
-pub(super) struct Batch<F> {
-    pub(super) segment: Arc<Segment<F>>,
-    pub(super) stream: Stream,
-    pub(super) range: Range<u32>,
-    pub(super) pieces: Vec<Piece>,
-    /// Orders the closed batches.
-    pub(super) serial: u64,
-    /// The staging memory that writing it will release.
-    memory: usize,
-}
-
-impl<F> Batch<F> {
-    fn piece_at(&self, segment: &Segment<F>, position: u32) -> Option<&Piece> {
-        if self.segment.sequence != segment.sequence || !self.range.contains(&position) {
-            return None;
-        }
-        let after = self
-            .pieces
-            .partition_point(|piece| piece.entry.position <= position);
-        self.pieces.get(after.checked_sub(1)?)
-    }
-}
-
-/// The open end of a stream.
-struct Tail<F> {
-    segment: Arc<Segment<F>>,
-    cursor: u32,
-    entries: u32,
-    /// Commits so far that had entries of this segment. Each starts a new summary page.
-    commits: u32,
-    committed_entries: u32,
-    batch: Option<UniqueArc<Batch<F>>>,
-}
-
 pub(crate) struct Log<F> {
-    tails: [Option<Tail<F>>; Stream::ALL.len()],
-    /// Oldest first. It has room for the open batches too, so that closing one cannot fail.
-    closed: Vec<Arc<Batch<F>>>,
-    next_serial: u64,
+    common: Arc<Common>,
+    segments: Arc<Segments<F>>,
+    index: Arc<Index>,
+    assemblies: Assemblies,
+    streams: Mutex<Streams<F>>,
 }
 
 impl<F> Log<F> {
-    pub(super) fn new() -> Self {
-        Self {
-            tails: [None, None, None],
-            closed: Vec::new(),
-            next_serial: 0,
-        }
-    }
-
-    fn tail(&mut self, stream: Stream) -> &mut Option<Tail<F>> {
-        &mut self.tails[stream as usize]
-    }
-
-    /// The stream that is adding to `segment`.
-    pub(super) fn stream_of(&mut self, segment: &Segment<F>) -> Option<Stream> {
-        Stream::ALL.into_iter().find(|&stream| {
-            let tail = self.tail(stream).as_ref();
-            tail.is_some_and(|tail| tail.segment.sequence == segment.sequence)
+    pub(super) fn new(
+        common: &Arc<Common>,
+        segments: &Arc<Segments<F>>,
+        index: &Arc<Index>,
+    ) -> Result<Self, AllocError> {
+        Ok(Self {
+            common: common.clone(),
+            segments: segments.clone(),
+            index: index.clone(),
+            assemblies: Assemblies::new(common)?,
+            streams: new_mutex!(Streams::new())?,
         })
     }
 
-    /// Starts a stream that has no segment on a new one.
-    pub(super) fn open(&mut self, stream: Stream, segment: Arc<Segment<F>>) {
-        let cursor = segment.geometry.data_start();
-        *self.tail(stream) = Some(Tail {
-            segment,
-            cursor,
-            entries: 0,
-            commits: 0,
-            committed_entries: 0,
-            batch: None,
-        });
-    }
-
-    /// Where the start of `len` bytes would go: all of them, or else whole blocks. Returns `None`
-    /// if the stream needs a new segment.
-    pub(super) fn place(
-        &mut self,
+    /// Takes a fill. It gets its place now, or else with the rest of its chunk.
+    pub(crate) fn add(
+        &self,
         stream: Stream,
-        len: u32,
-        aligned: bool,
-        max_entries: u32,
-    ) -> Option<(Arc<Segment<F>>, Range<u32>)> {
-        let tail = self
-            .tail(stream)
-            .as_ref()
-            .filter(|tail| tail.entries < max_entries)?;
-        let last_page = tail.commits + (tail.entries + 1) / SummaryPage::CAPACITY as u32;
-        let start = if aligned {
-            tail.cursor.next_multiple_of(BLOCK)
-        } else {
-            tail.cursor
-        };
-        let room = tail
-            .segment
-            .geometry
-            .summary_position(last_page)?
-            .checked_sub(start)?;
-        let len = if len <= room {
-            len
-        } else {
-            room - room % BLOCK
-        };
-        (len > 0).then(|| (tail.segment.clone(), start..start + len))
+        object: &Arc<Object>,
+        staged: &Staged,
+    ) -> Result<(), Refusal> {
+        let place = |assembly: &Assembly| self.place_assembly(assembly);
+        if self.assemblies.offer(stream, object, staged, place)? {
+            return Ok(());
+        }
+        self.append(stream, object, staged)
     }
 
-    /// Allocates all that the next `push` needs.
-    pub(super) fn reserve(&mut self, stream: Stream) -> Result<(), AllocError> {
-        self.closed.reserve(Stream::ALL.len())?;
-        let tail = self.tail(stream).as_mut().ok_or(AllocError)?;
-        if let Some(batch) = &mut tail.batch {
-            return batch.pieces.reserve(1);
+    /// Gives new data its place now, and has it committed.
+    pub(super) fn append(
+        &self,
+        stream: Stream,
+        object: &Object,
+        staged: &Staged,
+    ) -> Result<(), Refusal> {
+        let mut streams = self.streams.lock();
+        if stream != Stream::Carry {
+            self.common.health.check_conditions()?;
         }
-        let batch = Batch {
-            segment: tail.segment.clone(),
-            stream,
-            range: tail.cursor..tail.cursor,
-            pieces: Vec::with_capacity(16)?,
-            serial: 0,
-            memory: 0,
-        };
-        tail.batch = Some(new_unique_arc(batch)?);
+        let placed = |len| self.common.pending.mark_dirty(len);
+        self.place(&mut streams, stream, object, staged, placed)
+    }
+
+    /// Has the index show all that has been accepted of `bytes` of an object.
+    pub(crate) fn flush_assemblies(&self, object: &Object, bytes: &Range<u64>) {
+        if Object::is_large(object.size()) && !self.assemblies.is_empty() {
+            self.assemblies.take(
+                |assembly| assembly.has_any_of(object, bytes),
+                |assembly| self.place_assembly(assembly),
+            );
+        }
+    }
+
+    pub(super) fn flush_all_assemblies(&self) {
+        (self.assemblies).take(|_| true, |assembly| self.place_assembly(assembly));
+    }
+
+    /// Forgets all that has no place yet.
+    pub(super) fn abandon_assemblies(&self) {
+        self.assemblies.take(|_| true, |_| ());
+    }
+
+    fn place_assembly(&self, assembly: &Assembly) {
+        let mut streams = self.streams.lock();
+        for (stream, part) in &assembly.parts {
+            let placed = self.place(&mut streams, *stream, &assembly.object, part, |_| ());
+            if let Err(refusal) = placed {
+                let reason = self.common.metrics.count_drop(refusal, part.len());
+                let mut span = Span::unknown();
+                (span.offset, span.len) = (part.bytes().start, part.len());
+                trace::drop(|| (span, reason));
+            }
+        }
+    }
+
+    /// Gives staged data its place, across the end of a segment if need be. `placed` is told the
+    /// length of each part.
+    fn place(
+        &self,
+        streams: &mut Streams<F>,
+        stream: Stream,
+        object: &Object,
+        staged: &Staged,
+        placed: impl Fn(u64),
+    ) -> Result<(), Refusal> {
+        let budget = self.common.memory.budget();
+        // Evicting one segment of tiny files must not take much of the index with it.
+        let max_entries = (budget.index / 4096).clamp(256, u32::MAX.into()) as u32;
+        let (aligned, total) = (Object::is_large(object.size()), staged.len() as u32);
+        let mut done = 0;
+        while done < total {
+            let Some((segment, place)) = streams.place(stream, total - done, aligned, max_entries)
+            else {
+                self.start_segment(streams, stream)?;
+                continue;
+            };
+            let (offset, len) = (staged.bytes().start + u64::from(done), place.end - place.start);
+            let (slot, chunk) = (object.slot, chunk_of(offset));
+            let entry = SummaryEntry {
+                object: object.id,
+                slot,
+                chunk,
+                first_block: (offset / u64::from(BLOCK) - chunk_blocks(chunk).start) as u16,
+                blocks: len.div_ceil(BLOCK) as u16,
+                position: place.start,
+            };
+            streams.reserve(stream)?;
+            self.segments.add_member(&segment, Member { slot, chunk })?;
+            let extent = Extent::new(&entry, segment.number);
+            let replaces = (self.index.extents).add(object, extent, stream == Stream::Carry)?;
+
+            let padded = if aligned { len.next_multiple_of(BLOCK) } else { len };
+            let piece = Piece {
+                entry,
+                buffer: staged.buffer().clone(),
+                part: done as usize..(done + padded) as usize,
+                aligned,
+                replaces,
+            };
+            if streams.push(stream, piece, budget.batch) {
+                self.common.pending.work.raise();
+            }
+            placed(len.into());
+            done += len;
+        }
         Ok(())
     }
 
-    /// Adds a piece where `place` said, and returns whether that completed a batch.
-    pub(super) fn push(&mut self, stream: Stream, piece: Piece, batch_size: u32) -> bool {
-        let Some(Tail {
-            cursor,
-            entries,
-            batch: Some(batch),
-            ..
-        }) = self.tail(stream)
-        else {
-            return false;
-        };
-        *cursor = piece.entry.position + piece.part.len() as u32;
-        *entries += 1;
-        batch.range.end = *cursor;
-        batch.memory += piece.buffer.charge.bytes();
-        _ = batch.pieces.push(piece);
-        // Tiny files take more memory than disk, and must not fill staging with open batches.
-        let complete =
-            batch.range.len() >= batch_size as usize || batch.memory >= batch_size as usize * 3 / 2;
-        complete && self.close(stream)
+    fn start_segment(&self, streams: &mut Streams<F>, stream: Stream) -> Result<(), AllocError> {
+        self.seal_locked(streams, stream);
+        let (sequence, geometry) = (self.common.new_id(), self.common.allowance.geometry());
+        streams.open(stream, self.segments.add(sequence, geometry, stream.lane())?);
+        Ok(())
     }
 
-    /// Hands a stream's open batch to the writer, and returns whether there was one.
-    pub(super) fn close(&mut self, stream: Stream) -> bool {
-        let serial = self.next_serial;
-        let Some(tail) = self.tail(stream) else {
-            return false;
-        };
-        let Some(mut batch) = tail.batch.take().filter(|batch| !batch.pieces.is_empty()) else {
-            return false;
-        };
-        tail.cursor = tail.cursor.next_multiple_of(BLOCK);
-        (batch.range.end, batch.serial) = (tail.cursor, serial);
-        self.next_serial += 1;
-        self.closed.push(batch.into()).is_ok()
+    fn seal_locked(&self, streams: &mut Streams<F>, stream: Stream) {
+        if let Some(unused) = streams.seal(stream) {
+            self.segments.remove(&unused);
+        }
+        self.common.pending.work.raise();
     }
 
-    /// Ends a stream's segment. One that never got any data is returned, as no writer will see it.
-    pub(super) fn seal(&mut self, stream: Stream) -> Option<Arc<Segment<F>>> {
-        self.close(stream);
-        let tail = self.tail(stream).take()?;
-        tail.segment.end.store(tail.cursor, Release);
-        (tail.entries == 0).then_some(tail.segment)
+    /// Ends a stream's segment.
+    pub(crate) fn seal(&self, stream: Stream) {
+        self.seal_locked(&mut self.streams.lock(), stream);
+    }
+
+    /// Sends further fills elsewhere. If the segment's file has been deleted or replaced, the
+    /// writer and the readers have different ones.
+    pub(super) fn stop_filling(&self, segment: &Segment<F>) {
+        let mut streams = self.streams.lock();
+        if let Some(stream) = streams.stream_of(segment) {
+            self.seal_locked(&mut streams, stream);
+        }
+    }
+
+    /// Makes sure that the writer has something to write, which releases staging memory.
+    pub(super) fn close_batches(&self) {
+        let mut streams = self.streams.lock();
+        if streams.closed().is_empty()
+            && streams.close(Stream::Main) | streams.close(Stream::Probation)
+        {
+            self.common.pending.work.raise();
+        }
     }
 
     /// Marks a commit in `streams`. It covers their batches with serials below the result.
-    pub(super) fn cut(&mut self, streams: &[Stream]) -> u64 {
-        for &stream in streams {
-            self.close(stream);
-            if let Some(tail) = self.tail(stream) {
-                tail.commits += u32::from(tail.entries != tail.committed_entries);
-                tail.committed_entries = tail.entries;
-            }
+    pub(super) fn cut(&self, streams: &[Stream]) -> u64 {
+        self.streams.lock().cut(streams)
+    }
+
+    /// The oldest `count` closed batches of `streams` whose serials are below `cut`.
+    pub(super) fn closed(
+        &self,
+        streams: &[Stream],
+        cut: u64,
+        count: usize,
+    ) -> Result<Vec<Arc<Batch<F>>>, AllocError> {
+        let (locked, mut batches) = (self.streams.lock(), Vec::new());
+        let is_due = |batch: &&Arc<Batch<F>>| streams.contains(&batch.stream) && batch.serial < cut;
+        for batch in locked.closed().iter().filter(is_due).take(count) {
+            batches.push(batch.clone())?;
         }
-        self.next_serial
+        Ok(batches)
     }
 
-    pub(super) fn has_closed(&self) -> bool {
-        !self.closed.is_empty()
-    }
-
-    /// The oldest closed batch of `streams`. It stays readable here until `retire`.
-    pub(super) fn oldest(&self, streams: &[Stream]) -> Option<Arc<Batch<F>>> {
-        self.closed
-            .iter()
-            .find(|batch| streams.contains(&batch.stream))
-            .cloned()
-    }
-
-    pub(super) fn retire(&mut self, batch: &Batch<F>) {
-        self.closed.retain(|closed| closed.serial != batch.serial);
+    /// Lets go of a batch that readers can now find on the disk.
+    pub(super) fn retire(&self, batch: &Batch<F>) {
+        self.streams.lock().retire(batch);
     }
 
     /// The staged piece that holds byte `position` of a segment.
     pub(super) fn piece_at(&self, segment: &Segment<F>, position: u32) -> Option<Piece> {
-        let open = self
-            .tails
-            .iter()
-            .flatten()
-            .filter_map(|tail| tail.batch.as_deref());
-        let mut batches = Iterator::chain(self.closed.iter().map(|batch| &**batch), open);
-        batches
-            .find_map(|batch| batch.piece_at(segment, position))
-            .cloned()
+        self.streams.lock().piece_at(segment, position)
     }
 
     /// Some segment that the log still has data or a tail for.
     pub(super) fn any_segment(&self) -> Option<Arc<Segment<F>>> {
-        let tail = self.tails.iter().flatten().next().map(|tail| &tail.segment);
-        tail.or(self.closed.first().map(|batch| &batch.segment))
-            .cloned()
+        self.streams.lock().any_segment()
     }
 
     /// Throws away all that is staged for a segment, and adds no more to it.
-    pub(super) fn abandon(&mut self, segment: &Segment<F>) {
-        self.closed
-            .retain(|batch| batch.segment.sequence != segment.sequence);
-        for tail in &mut self.tails {
-            tail.take_if(|tail| tail.segment.sequence == segment.sequence);
-        }
+    pub(super) fn abandon(&self, segment: &Segment<F>) {
+        self.streams.lock().abandon(segment);
     }
 }

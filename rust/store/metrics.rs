@@ -2,6 +2,7 @@
 
 //! Counters and latency histograms, as `Documentation/monitoring.rst` describes them.
 
+use super::error::Refusal;
 use crate::platform::{
     atomic::{Atomic, Relaxed},
     now,
@@ -101,11 +102,18 @@ pub(crate) struct Latency {
 /// An operation under way.
 #[derive(Clone, Copy)]
 pub(crate) struct Timer {
-    /// Pairs its trace events.
-    pub(crate) id: u64,
+    id: Option<u64>,
     pub(crate) started: u64,
 }
 
+impl Timer {
+    pub(crate) fn new(started: u64) -> Self {
+        Self { id: None, started }
+    }
+}
+
+/// Aligned, so that what every hit reads shares no cache line with what every fill writes.
+#[repr(align(64))]
 pub(crate) struct Metrics {
     pub(crate) flows: Flows<{ 2 * Flow::ALL.len() }>,
     counts: Counters<{ Count::ALL.len() }>,
@@ -135,13 +143,26 @@ impl Metrics {
         self.counts.sum(count as usize)
     }
 
-    /// Numbers an operation that began at `started`.
-    #[inline]
-    pub(crate) fn timer(&self, started: u64) -> Timer {
-        Timer {
-            id: self.next_id.fetch_add(1, Relaxed),
-            started,
-        }
+    /// Counts data that should have been stored, and returns the reason for its trace event.
+    pub(crate) fn count_drop(&self, refusal: Refusal, bytes: u64) -> &'static CStr {
+        let (flow, reason) = match refusal {
+            Refusal::Busy => (Flow::DroppedBacklog, c"backlog"),
+            Refusal::Stale => (Flow::DroppedStale, c"stale"),
+            Refusal::Memory => (Flow::DroppedMemory, c"memory"),
+            Refusal::Space => (Flow::DroppedSpace, c"space"),
+            Refusal::Disk => (Flow::DroppedDisk, c"disk"),
+        };
+        self.flows.add(Flow::Dropped, bytes);
+        self.flows.add(flow, bytes);
+        reason
+    }
+
+    /// The number that pairs an operation's trace events. All CPUs share the counter, so it is
+    /// taken only when an event is enabled.
+    pub(crate) fn trace_id(&self, timer: &mut Timer) -> u64 {
+        *timer
+            .id
+            .get_or_insert_with(|| self.next_id.fetch_add(1, Relaxed))
     }
 
     /// Records an operation that ends now, and returns the time.

@@ -27,8 +27,7 @@ impl Name {
     }
 }
 
-/// The facts about an object that never change.
-#[derive(Clone)]
+/// What can be known of an object without its lock.
 pub(crate) struct Label {
     pub(super) volume: Arc<Volume>,
     pub(super) name: Name,
@@ -36,37 +35,27 @@ pub(crate) struct Label {
     /// The keyed hash of the stamp.
     pub(super) stamp: u64,
     pub(super) size: u64,
-}
-
-pub(crate) struct Object {
-    pub(crate) label: Label,
     /// Its place in the catalog and in the objects file.
-    pub(crate) place: u32,
+    pub(crate) slot: u32,
     /// Changes under the catalog's lock.
     pub(super) pinned: Atomic<u32>,
-    /// `None` once the object has left the catalog.
-    pub(crate) extents: Mutex<Option<ExtentMap>>,
 }
 
+/// Its lock guards its extents, which are `None` once it has left the catalog.
+pub(crate) type Object = WithMutex<Label, Option<ExtentMap>>;
+
 impl Object {
-    /// Smaller files are packed at any byte and read through windows. The data of these starts at
-    /// block boundaries, and is read directly.
+    /// Smaller files are packed at any byte and read through the block cache. The data of these
+    /// starts at block boundaries, and is read directly.
     const LARGE: u64 = 1 << 20;
 
-    pub(super) fn new(label: Label, place: u32, pinned: bool) -> Result<Arc<Self>> {
-        let object = Self {
-            label,
-            place,
-            pinned: Atomic::new(pinned.into()),
-            extents: new_mutex!(Some(ExtentMap::Empty))?,
-        };
-        Ok(new_arc(object)?)
+    pub(super) fn new(label: Label) -> Result<Arc<Self>, AllocError> {
+        new_arc_with_mutex!(label, Some(ExtentMap::Empty))
     }
 
     /// The memory of one, with its reference count.
     pub(super) fn memory() -> usize {
         footprint(size_of::<Self>() + size_of::<usize>())
-            + footprint(Mutex::<Option<ExtentMap>>::ALLOCATION)
     }
 
     pub(super) fn is_large(size: u64) -> bool {
@@ -74,7 +63,7 @@ impl Object {
     }
 
     pub(crate) fn size(&self) -> u64 {
-        self.label.size
+        self.size
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
@@ -82,12 +71,12 @@ impl Object {
     }
 
     pub(crate) fn is_live(&self) -> bool {
-        self.extents.lock().is_some()
+        self.lock().is_some()
     }
 
     /// The first unbroken run of cached blocks that has any of `bytes`, as bytes of the file.
     pub(crate) fn cached_run(&self, bytes: Range<u64>) -> Option<Range<u64>> {
-        let map = self.extents.lock();
+        let map = self.lock();
         let mut extents = map.as_ref()?.within(blocks_of(&bytes));
         let first = extents.next()?;
         let mut end = first.end();

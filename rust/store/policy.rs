@@ -10,20 +10,16 @@
 //!
 //! Time is counted in bytes read. `Documentation/eviction.rst` gives the reasons and the figures.
 //!
-//! This module needs only `core`, so that `larder-replay` compiles the very same files. Only
-//! [`Policy::fit`] and [`Policy::add_segment`] allocate; all else takes constant time.
+//! Only [`Policy::fit`] and [`Policy::add_segment`] allocate; all else takes constant time.
 
-// The paths are spelled out so that they hold when this file is itself named by `#[path]`.
-#[path = "policy/clock.rs"]
 mod clock;
-#[path = "policy/history.rs"]
 mod history;
-#[path = "policy/probation.rs"]
 mod probation;
-#[path = "policy/segments.rs"]
 mod segments;
-#[path = "policy/stack.rs"]
 mod stack;
+mod types;
+
+pub(crate) use types::{Access, Lane, Limits, Memory, NoMemory};
 
 use clock::Clock;
 use history::{History, Visit};
@@ -32,53 +28,6 @@ use segments::Segments;
 
 /// The most carrying, in segments, that fills can pay for in advance.
 const CARRY_CREDIT_SEGMENTS: u64 = 4;
-
-/// Where the policy's tables come from.
-pub(crate) trait Memory {
-    /// An owned array of fixed length.
-    type Array<T>: core::ops::DerefMut<Target = [T]>;
-
-    /// Allocates `len` default values, or returns `None` if memory is short.
-    fn array<T: Default>(len: usize) -> Option<Self::Array<T>>;
-}
-
-/// The two kinds of segment that fills are appended to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
-    /// Data that found room or has proved itself.
-    Main,
-    /// Data that leaves first unless it is read again.
-    Probation,
-}
-
-/// The part of a read that falls within one chunk, an aligned 1 MiB of one file.
-#[derive(Clone, Copy)]
-pub(crate) struct Access {
-    /// A well-mixed hash of the file's identity and the chunk's position.
-    pub(crate) chunk: u64,
-    /// The first 4 KiB block read, counted from the start of the chunk.
-    pub(crate) first_block: u16,
-    /// The number of blocks read.
-    pub(crate) blocks: u16,
-    /// The number of bytes read.
-    pub(crate) bytes: u32,
-}
-
-/// The room that the store has.
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    /// The bytes of data that the cache can hold.
-    pub(crate) capacity: u64,
-    /// The size of a segment in bytes.
-    pub(crate) segment_size: u64,
-    /// Whether storing more means evicting.
-    pub(crate) full: bool,
-    /// The bytes that the policy's tables may take.
-    pub(crate) memory_limit: usize,
-}
-
-/// A table could not grow.
-pub(crate) struct NoMemory;
 
 /// The state of admission and eviction for one cache.
 pub(crate) struct Policy<M: Memory> {

@@ -4,15 +4,13 @@
 
 use super::{
     disk::{Disk, Pages, Transfer},
-    extents::blocks_of,
-    fill::{access, by_chunk},
+    error::{ReadError, Wait},
+    extents::{blocks_of, whole_blocks},
     format::BLOCK,
     health::Place,
     object::{Name, Object},
-    reader::{ReadError, Wait},
-    segment::Segment,
-    windows::whole_blocks,
-    Store,
+    parts::Store,
+    segments::Segment,
 };
 use crate::platform::prelude::*;
 use core::ops::Range;
@@ -37,7 +35,7 @@ impl<D: Disk> Run<D> {
         bytes: &Range<u64>,
     ) -> Result<Vec<Self>, ReadError> {
         let (mut runs, size) = (Vec::<Self>::new(), object.size());
-        let guard = object.extents.lock();
+        let guard = object.lock();
         let extents = guard.as_ref().ok_or(ReadError::Gone)?;
         let mut blocks = blocks_of(bytes);
         while !blocks.is_empty() {
@@ -63,7 +61,7 @@ impl<D: Disk> Run<D> {
                 }
                 _ => {
                     let run = Self {
-                        segment: store.segment(extent.segment).ok_or(ReadError::Gone)?,
+                        segment: store.segments.get(extent.segment).ok_or(ReadError::Gone)?,
                         in_file,
                         rest,
                         offset: (offset - bytes.start) as usize,
@@ -77,16 +75,13 @@ impl<D: Disk> Run<D> {
     }
 
     pub(super) fn tell_policy(&self, store: &Store<D>, name: &Name) {
-        let mut policy = store.policy.lock();
-        for part in by_chunk(self.in_file.clone()) {
-            policy.hit(access(name, &part), self.segment.number);
-        }
+        store.policy.hit(name, self.in_file.clone(), self.segment.number);
     }
 
     /// Copies the end that is not written yet.
     fn copy_staged(&mut self, store: &Store<D>, pages: &mut D::Pages) -> Result<(), ReadError> {
         while !self.rest.is_empty() && self.rest.end > self.segment.written() {
-            let Some(piece) = store.log.lock().piece_at(&self.segment, self.rest.end - 1) else {
+            let Some(piece) = store.log.piece_at(&self.segment, self.rest.end - 1) else {
                 // A batch leaves the log only after it counts as written, or when it is abandoned.
                 return (self.rest.end <= self.segment.written())
                     .then_some(())
@@ -109,7 +104,7 @@ impl<D: Disk> Run<D> {
     /// Serves the run from memory, or returns the transfer that it needs.
     pub(super) fn prepare(
         &mut self,
-        store: &Arc<Store<D>>,
+        store: &Store<D>,
         large: bool,
         pages: &mut D::Pages,
         wait: Wait,
@@ -129,8 +124,8 @@ impl<D: Disk> Run<D> {
             )));
         }
         let (segment, wanted) = (&self.segment, self.rest.clone());
-        let prefetch = |position| store.prefetch(segment, position);
-        store.read_through_windows(segment, wanted, self.likely, wait, prefetch, |bytes| {
+        let prefetch = |position| store.blocks.prefetch_data(&store.disk, segment, position);
+        store.blocks.read(segment, wanted, self.likely, wait, prefetch, |bytes| {
             pages.put(self.offset, bytes)?;
             self.offset += bytes.len();
             self.rest.start += bytes.len() as u32;
@@ -152,14 +147,14 @@ impl<D: Disk> Run<D> {
         !self.rest.is_empty()
     }
 
-    pub(crate) fn prefetch_checksums(&self, store: &Arc<Store<D>>) {
-        store.prefetch_checksums(&self.segment, &whole_blocks(&self.rest));
+    pub(crate) fn prefetch_checksums(&self, store: &Store<D>) {
+        store.blocks.prefetch_checksums(&store.disk, &self.segment, &whole_blocks(&self.rest));
     }
 
     /// Checks what was transferred, in the pages themselves.
     pub(super) fn verify(&self, store: &Store<D>, pages: &D::Pages) -> Result<(), ReadError> {
         let (blocks, mut checked, mut intact) = (whole_blocks(&self.rest), 0, true);
-        let checksums = store.checksums(&self.segment, &blocks, Wait::Allowed)?;
+        let checksums = store.blocks.checksums(&self.segment, &blocks, Wait::Allowed)?;
         pages.inspect(self.offset, blocks.len(), |piece| {
             let (position, skipped) = (blocks.start + checked as u32, checked / BLOCK as usize);
             intact &= checksums.verify(&self.segment, position, skipped, piece);

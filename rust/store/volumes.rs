@@ -2,16 +2,9 @@
 
 //! The network volumes that files belong to.
 
-use super::{
-    disk::Disk,
-    format::{Secret, VolumeRecord},
-    gauge::Gauge,
-    metrics::Flows,
-    Store,
-};
+use super::{common::Common, format::VolumeRecord, gauge::Gauge, metrics::Flows};
 use crate::platform::{
     atomic::{Atomic, Relaxed},
-    cond_resched,
     prelude::*,
 };
 
@@ -29,7 +22,7 @@ pub(crate) struct Volume {
 }
 
 impl Volume {
-    pub(super) fn new(record: &VolumeRecord<'_>) -> Result<Arc<Self>> {
+    fn new(record: &VolumeRecord<'_>) -> Result<Arc<Self>> {
         let copy = |bytes| {
             let mut copy = Vec::new();
             copy.extend_from_slice(bytes).map(|()| copy)
@@ -95,30 +88,17 @@ impl Drop for Mount {
     }
 }
 
-/// The volumes by slot. They are few, so a change rewrites their file whole.
-pub(super) struct Volumes {
+struct Table {
     slots: Vec<Option<Arc<Volume>>>,
-    pub(super) changed: bool,
+    changed: bool,
 }
 
-impl Volumes {
-    pub(super) fn new() -> Self {
-        Self {
-            slots: Vec::new(),
-            changed: false,
-        }
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Volume>> {
+impl Table {
+    fn iter(&self) -> impl Iterator<Item = &Arc<Volume>> {
         self.slots.iter().flatten()
     }
 
-    pub(super) fn by_id(&self, id: u64) -> Option<&Arc<Volume>> {
-        self.iter().find(|volume| volume.id == id)
-    }
-
-    /// Adds a slot at the end.
-    pub(super) fn push(&mut self, volume: Option<Arc<Volume>>) -> Result {
+    fn push(&mut self, volume: Option<Arc<Volume>>) -> Result {
         if self.slots.len() >= VolumeRecord::MAX_SLOTS as usize {
             return Err(ENOSPC);
         }
@@ -131,90 +111,112 @@ impl Volumes {
             |slot: &Option<Arc<Volume>>| slot.as_ref().is_some_and(|old| *old.key == *volume.key);
         let place = self.slots.iter().position(has_key);
         let place = place.or_else(|| self.slots.iter().position(Option::is_none));
-        self.changed = true;
         match place.and_then(|place| self.slots.get_mut(place)) {
             Some(slot) => Ok(slot.replace(volume)),
             None => self.push(Some(volume)).map(|()| None),
         }
     }
-
-    /// Forgets the volumes with neither mounts nor objects. Their records go with the next change.
-    pub(super) fn prune(&mut self) {
-        for slot in &mut self.slots {
-            slot.take_if(|volume| !volume.is_in_use());
-        }
-        while self.slots.last().is_some_and(Option::is_none) {
-            self.slots.pop();
-        }
-    }
-
-    /// The contents of the volumes file.
-    pub(super) fn encode(&self, secret: Secret) -> Result<Bytes> {
-        let mut bytes = Bytes::zeros(self.slots.len() * VolumeRecord::SIZE)?;
-        let places = bytes.chunks_exact_mut(VolumeRecord::SIZE);
-        for ((slot, volume), out) in (0..).zip(&self.slots).zip(places) {
-            if let Some(volume) = volume {
-                volume.record().encode(out, secret, slot).ok_or(EINVAL)?;
-            }
-        }
-        Ok(bytes)
-    }
 }
 
-impl<D: Disk> Store<D> {
-    /// Finds or adds a volume. If its coherency data has changed, its files are dropped.
-    pub(crate) fn mount(&self, key: &[u8], coherency: &[u8]) -> Result<Mount> {
+/// The volumes by slot. They are few, so a change rewrites their file whole.
+pub(crate) struct Volumes {
+    common: Arc<Common>,
+    table: Mutex<Table>,
+}
+
+impl Volumes {
+    pub(super) fn new(common: &Arc<Common>) -> Result<Self, AllocError> {
+        let table = Table {
+            slots: Vec::new(),
+            changed: false,
+        };
+        Ok(Self {
+            common: common.clone(),
+            table: new_mutex!(table)?,
+        })
+    }
+
+    pub(super) fn by_id(&self, id: u64) -> Option<Arc<Volume>> {
+        let table = self.table.lock();
+        let found = table.iter().find(|volume| volume.id == id);
+        found.cloned()
+    }
+
+    /// Finds or adds a volume. Also returns one with other coherency data that it displaces.
+    pub(super) fn mount(
+        &self,
+        key: &[u8],
+        coherency: &[u8],
+    ) -> Result<(Mount, Option<Arc<Volume>>)> {
         if key.len().max(coherency.len()) > u8::MAX.into() {
             return Err(ENAMETOOLONG);
         }
-        let mut volumes = self.volumes.lock();
+        let mut table = self.table.lock();
         let current =
             |volume: &&Arc<Volume>| *volume.key == *key && *volume.coherency == *coherency;
-        if let Some(volume) = volumes.iter().find(current) {
-            return Ok(Mount::new(volume));
+        if let Some(volume) = table.iter().find(current) {
+            return Ok((Mount::new(volume), None));
         }
-        let mount = Mount::new(&Volume::new(&VolumeRecord {
-            id: self.new_id(),
-            key,
-            coherency,
-        })?);
-        let outdated = volumes.insert(mount.0.clone())?;
-        drop(volumes);
-        self.mark_dirty(VolumeRecord::SIZE as u64);
-        if let Some(outdated) = outdated {
-            self.empty_volume(&outdated);
-        }
-        Ok(mount)
+        let id = self.common.new_id();
+        let mount = Mount::new(&Volume::new(&VolumeRecord { id, key, coherency })?);
+        let outdated = table.insert(mount.0.clone())?;
+        drop(table);
+        self.mark_changed();
+        Ok((mount, outdated))
     }
 
-    /// Drops every file of the volume with this id.
-    pub(crate) fn evict_volume(&self, id: u64) -> Result {
-        let volume = self.volumes.lock().by_id(id).cloned().ok_or(ENOENT)?;
-        self.empty_volume(&volume);
-        Ok(())
+    /// Adds the next slot of the volumes file. A record that repeats another is left out.
+    pub(super) fn restore(&self, record: Option<VolumeRecord<'_>>) -> Result {
+        let mut table = self.table.lock();
+        let is_new = |record: &VolumeRecord<'_>| {
+            let mut others = table.iter();
+            others.all(|other| other.id != record.id && *other.key != *record.key)
+        };
+        let volume = record.filter(is_new).as_ref().map(Volume::new);
+        table.push(volume.transpose()?)
     }
 
-    fn empty_volume(&self, volume: &Arc<Volume>) {
-        let slots = self.catalog.lock().len();
-        for slot in (0..slots).take_while(|_| volume.objects.get() > 0) {
-            let object = self.object_in(slot);
-            if let Some(object) = object.filter(|object| Arc::ptr_eq(&object.label.volume, volume))
-            {
-                self.discard(&object);
+    /// Has the next commit write the volumes file.
+    pub(super) fn mark_changed(&self) {
+        self.table.lock().changed = true;
+        self.common.pending.mark_dirty(VolumeRecord::SIZE as u64);
+    }
+
+    /// The contents of the volumes file, if they have changed since this was last called.
+    pub(super) fn take_changes(&self) -> Result<Option<Bytes>> {
+        let mut table = self.table.lock();
+        if !core::mem::take(&mut table.changed) {
+            return Ok(None);
+        }
+        let mut bytes = Bytes::zeros(table.slots.len() * VolumeRecord::SIZE)?;
+        let places = bytes.chunks_exact_mut(VolumeRecord::SIZE);
+        for ((slot, volume), out) in (0..).zip(&table.slots).zip(places) {
+            if let Some(volume) = volume {
+                let record = volume.record();
+                record.encode(out, self.common.secret, slot).ok_or(EINVAL)?;
             }
-            cond_resched();
+        }
+        Ok(Some(bytes))
+    }
+
+    /// Forgets the volumes with neither mounts nor objects. Their records go with the next change.
+    pub(super) fn prune(&self) {
+        let slots = &mut self.table.lock().slots;
+        for slot in slots.iter_mut() {
+            slot.take_if(|volume| !volume.is_in_use());
+        }
+        while slots.last().is_some_and(Option::is_none) {
+            slots.pop();
         }
     }
 
     /// Calls `visit` with each volume that is mounted or has objects.
-    pub(crate) fn try_for_each_volume<E>(
+    pub(crate) fn try_for_each<E>(
         &self,
         visit: impl FnMut(&Arc<Volume>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.volumes
-            .lock()
-            .iter()
-            .filter(|volume| volume.is_in_use())
-            .try_for_each(visit)
+        let table = self.table.lock();
+        let mut in_use = table.iter().filter(|volume| volume.is_in_use());
+        in_use.try_for_each(visit)
     }
 }

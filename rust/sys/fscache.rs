@@ -6,11 +6,12 @@
 
 use super::{
     bindings,
+    cookie::{Cookie, Volume},
     memory::{gfp, NoFs},
     module,
     netfs::{self, CopyingReads, DownloadCheck, Operation},
 };
-use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
+use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     error::{from_err_ptr, to_result},
     new_condvar, new_spinlock,
@@ -20,7 +21,6 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         CondVar, SpinLock,
     },
-    types::Opaque,
 };
 
 /// A cache. Its values are dropped when fscache lets go of what they stand for.
@@ -39,87 +39,6 @@ pub(crate) trait Backend: Send + Sync + 'static {
     fn invalidate(file: &Self::File, cookie: &Cookie);
 
     fn begin(file: &Self::File) -> Self::Operation;
-}
-
-/// A `struct fscache_volume`: one mounted export or share.
-#[repr(transparent)]
-pub(crate) struct Volume(Opaque<bindings::fscache_volume>);
-
-impl Volume {
-    pub(crate) fn key(&self) -> &[u8] {
-        // SAFETY: The key is constant, and is a length byte followed by that many bytes.
-        unsafe {
-            let key = (*self.0.get()).key;
-            core::slice::from_raw_parts(key.add(1), key.read().into())
-        }
-    }
-
-    pub(crate) fn coherency(&self) -> Coherency {
-        let mut bytes = [0; u8::MAX as usize];
-        // SAFETY: The volume is valid, and its data has a length that fits a byte.
-        let len = unsafe { bindings::larder_volume_coherency(self.0.get(), bytes.as_mut_ptr()) };
-        Coherency { bytes, len }
-    }
-}
-
-/// A copy of a volume's coherency data, as SMB rewrites the original when it unmounts.
-pub(crate) struct Coherency {
-    bytes: [u8; u8::MAX as usize],
-    len: u8,
-}
-
-impl Deref for Coherency {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.bytes[..self.len.into()]
-    }
-}
-
-/// A `struct fscache_cookie`: one file of a volume.
-#[repr(transparent)]
-pub(crate) struct Cookie(Opaque<bindings::fscache_cookie>);
-
-impl Cookie {
-    /// # Safety
-    ///
-    /// `cookie` must stay valid for `'a`.
-    pub(super) unsafe fn from_raw<'a>(cookie: *mut bindings::fscache_cookie) -> &'a Self {
-        // SAFETY: The type is transparent, and the caller vouches for the lifetime.
-        unsafe { &*cookie.cast() }
-    }
-
-    pub(crate) fn volume(&self) -> &Volume {
-        // SAFETY: A cookie pins its volume, and `Volume` is transparent.
-        unsafe { &*(*self.0.get()).volume.cast() }
-    }
-
-    pub(crate) fn key(&self) -> &[u8] {
-        let cookie = self.0.get();
-        // SAFETY: The key is constant and has that length.
-        unsafe {
-            let key = bindings::larder_cookie_key(cookie).cast();
-            core::slice::from_raw_parts(key, (*cookie).key_len.into())
-        }
-    }
-
-    /// A number that no other cookie has had since the boot, short of four billion of them.
-    pub(crate) fn serial(&self) -> u32 {
-        // SAFETY: The cookie is valid, and this field never changes.
-        unsafe { (*self.0.get()).debug_id }
-    }
-
-    pub(crate) fn aux_len(&self) -> usize {
-        // SAFETY: The cookie is valid, and this field never changes.
-        unsafe { (*self.0.get()).aux_len }.into()
-    }
-
-    /// Copies the auxiliary data to the start of `out`, and returns the count of invalidations.
-    pub(crate) fn read_aux(&self, out: &mut [u8]) -> u32 {
-        let len = out.len().min(self.aux_len());
-        // SAFETY: Both sides have at least `len` bytes.
-        unsafe { bindings::larder_cookie_aux(self.0.get(), out.as_mut_ptr(), len) }
-    }
 }
 
 macro_rules! statistics {
@@ -255,7 +174,7 @@ impl<B: Backend> Registration<B> {
                 then_unlocked(address);
             }
             next = address + 1;
-            super::thread::breathe();
+            super::thread::cond_resched();
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod copies;
 mod downloads;
+mod quirks;
 mod request;
 
 pub(super) use copies::CopyingReads;
@@ -16,7 +17,7 @@ use super::{
     bindings,
     client::Client,
     folios::Folios,
-    fscache::Cookie,
+    cookie::Cookie,
     memory::{gfp, NoFs},
 };
 use core::marker::PhantomData;

@@ -21,7 +21,7 @@ pub(crate) fn now() -> u64 {
 }
 
 /// Lets other tasks run in the middle of a long loop.
-pub(crate) fn breathe() {
+pub(crate) fn cond_resched() {
     // SAFETY: Callable in any context that may sleep.
     unsafe { bindings::larder_cond_resched() }
 }

@@ -150,6 +150,7 @@ pub(crate) struct State {
     pub(crate) failing: bool,
     /// Makes the filesystem look this far below the default `brun`, once.
     pub(crate) space_to_free: u64,
+    pub(crate) segment_reads: usize,
     pub(crate) segment_bytes_read: usize,
     /// Of those, the blocks that start with ones, which is what `thrifty` tests store.
     pub(crate) data_bytes_read: usize,
@@ -244,6 +245,7 @@ impl Medium {
             thrifty: false,
             failing: false,
             space_to_free: 0,
+            segment_reads: 0,
             segment_bytes_read: 0,
             data_bytes_read: 0,
             jobs_deferred: 0,
@@ -372,7 +374,10 @@ impl DiskFile for SimulatedFile {
     fn read(&self, position: u64, len: usize) -> Result<Bytes> {
         self.check_alignment(position, len)?;
         let mut state = self.medium.state.lock();
-        state.segment_bytes_read += if self.is_segment() { len } else { 0 };
+        if self.is_segment() {
+            state.segment_reads += 1;
+            state.segment_bytes_read += len;
+        }
         let content = state.content(self.name)?;
         let (mut position, end) = (position as usize, content.size.min(position as usize + len));
         let mut bytes = Bytes::with_capacity(len)?;

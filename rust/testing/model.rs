@@ -159,7 +159,7 @@ impl Model {
 
     pub(crate) fn commit(&mut self) {
         self.rig.commit();
-        if !self.is_cut() && !self.rig.store.health.is_failing() {
+        if !self.is_cut() && !self.rig.store.common.health.is_failing() {
             for expected in &mut self.files {
                 (expected.owed, expected.drop_in_doubt) = (expected.resident(&self.rig), false);
                 expected.fresh = 0;
@@ -170,28 +170,28 @@ impl Model {
     /// Does one random thing to one file.
     fn act(&mut self) -> Result {
         let number = self.random.below(FILES);
-        let evictions = self.rig.store.metrics.get(Count::EvictedSegments);
+        let evictions = self.rig.store.common.metrics.get(Count::EvictedSegments);
         match self.random.below(20) {
             0 | 1 => {
                 self.files[number] = self.new_version(number);
                 let file = &self.files[number].file;
                 self.rig
                     .store
-                    .lookup(self.rig.identity(file), file.version());
+                    .index.lookup(self.rig.identity(file), file.version());
             }
             2 => {
                 self.versions += 1;
                 let expected = &mut self.files[number];
                 (expected.content, expected.owed, expected.drop_in_doubt) =
                     (self.versions, 0, true);
-                self.rig.store.invalidate(self.rig.identity(&expected.file));
+                self.rig.store.index.invalidate(self.rig.identity(&expected.file));
             }
             // Pinned files are what eviction carries forward.
             3 if number % 3 == 1 => {
                 let file = &self.files[number].file;
                 self.rig
                     .store
-                    .pin(self.rig.identity(file), file.version())?;
+                    .index.pin(self.rig.identity(file), file.version())?;
             }
             3..=5 => self.commit(),
             6 | 7 => self.rig.work(),
@@ -201,7 +201,7 @@ impl Model {
                 self.fill(number, start..BLOCKS.min(start + len))?;
             }
         }
-        if self.rig.store.metrics.get(Count::EvictedSegments) != evictions {
+        if self.rig.store.common.metrics.get(Count::EvictedSegments) != evictions {
             for expected in &mut self.files {
                 let pinned = self
                     .rig
@@ -244,7 +244,7 @@ impl Model {
     /// Checks that all that is owed is a hit, and that no hit has wrong bytes.
     pub(crate) fn verify(&mut self) -> Result {
         for number in 0..FILES {
-            let rewritten = self.rig.store.metrics.get(Count::RewrittenBytes);
+            let rewritten = self.rig.store.common.metrics.get(Count::RewrittenBytes);
             let expected = &self.files[number];
             let doubtful = expected.resident(&self.rig) & !expected.owed;
             for (mut bits, owed) in [(expected.owed, true), (doubtful, false)] {
@@ -256,8 +256,8 @@ impl Model {
                         pr_err!(
                             "blocks {start}..{end} of file {number}: {outcome:?}; {doubtful:x} not owed, {:x} left, {} checksum failures, {} evictions\n",
                             expected.resident(&self.rig),
-                            self.rig.store.metrics.get(Count::ChecksumFailures),
-self.rig.store.metrics.get(Count::EvictedSegments)
+                            self.rig.store.common.metrics.get(Count::ChecksumFailures),
+self.rig.store.common.metrics.get(Count::EvictedSegments)
                         );
                         return Err(ENODATA);
                     }
@@ -265,7 +265,7 @@ self.rig.store.metrics.get(Count::EvictedSegments)
                 }
             }
             self.verified_blocks += expected.owed.count_ones();
-            if self.rig.store.metrics.get(Count::RewrittenBytes) != rewritten {
+            if self.rig.store.common.metrics.get(Count::RewrittenBytes) != rewritten {
                 self.files[number].fresh = u32::MAX;
             }
         }
@@ -273,10 +273,10 @@ self.rig.store.metrics.get(Count::EvictedSegments)
     }
 
     pub(crate) fn restart(&mut self, medium: Arc<Medium>) -> Result {
-        self.carried_bytes += self.rig.store.metrics.get(Count::CarriedBytes);
+        self.carried_bytes += self.rig.store.common.metrics.get(Count::CarriedBytes);
         self.rig = Rig::open(medium, small_cache())?;
         for expected in self.files.iter().filter(|expected| expected.drop_in_doubt) {
-            self.rig.store.invalidate(self.rig.identity(&expected.file));
+            self.rig.store.index.invalidate(self.rig.identity(&expected.file));
         }
         Ok(())
     }

@@ -6,8 +6,11 @@ use super::disk::{Medium, SimulatedDisk};
 use crate::platform::prelude::*;
 use crate::store::{
     by_chunk,
+    disk::Disk,
+    fill,
     format::BLOCK,
     limits::{Settings, Thresholds},
+    read,
     Identity, Lane, Mount, Object, ReadError, Refusal, Source, Store, Version, Writer,
 };
 use core::ops::Range;
@@ -48,6 +51,12 @@ impl File {
         file
     }
 
+    pub(crate) fn identity<'a, D: Disk>(&'a self, store: &Store<D>, mount: &'a Mount) -> Identity<'a> {
+        let (volume, key) = (mount.volume(), &self.key);
+        let name = store.index.name(volume, key);
+        Identity { volume, key, name }
+    }
+
     pub(crate) fn version(&self) -> Version<'_> {
         Version {
             stamp: &self.stamp,
@@ -77,17 +86,12 @@ impl Rig {
     }
 
     pub(crate) fn identity<'a>(&'a self, file: &'a File) -> Identity<'a> {
-        let volume = self.mount.volume();
-        Identity {
-            volume,
-            key: &file.key,
-            name: self.store.name(volume, &file.key),
-        }
+        file.identity(&self.store, &self.mount)
     }
 
     pub(crate) fn find(&self, file: &File) -> Option<Arc<Object>> {
         self.store
-            .find_version(&self.identity(file).name, file.version())
+            .index.find_version(&self.identity(file).name, file.version())
     }
 
     /// Lets the writer do what it would without being asked to commit.
@@ -109,12 +113,10 @@ impl Rig {
     ) -> Result<(), Refusal> {
         by_chunk(bytes).try_for_each(|part| {
             let attempt = |rig: &Self| {
-                let staged =
-                    rig.store
-                        .stage(source, part.start as usize, part.clone(), file.size)?;
-                rig.store
-                    .insert(rig.identity(file), file.version(), None, lane, &staged)
-                    .map(drop)
+                let (store, from) = (&*rig.store, part.start as usize);
+                let staged = fill::stage(store, source, from, part.clone(), file.size)?;
+                let identity = rig.identity(file);
+                fill::insert(store, identity, file.version(), None, lane, &staged).map(drop)
             };
             match attempt(self) {
                 Err(Refusal::Busy) => {
@@ -137,11 +139,11 @@ impl Rig {
         let pages = filled(0xa5, len as usize)?;
         let outcome: Arc<Mutex<Outcome>> = new_arc(new_mutex!(Err(ReadError::WouldWait))?)?;
         let place = outcome.clone();
-        let done = move |pages: &mut _, result: Result<(), ReadError>, _| {
+        let done = move |_: &_, pages: &mut _, result: Result<(), ReadError>, _| {
             *place.lock() = result.map(|()| core::mem::take(pages))
         };
-        self.store.reveal(object, bytes);
-        Store::read(&self.store, object.clone(), bytes.start, pages, 0, done);
+        self.store.log.flush_assemblies(object, bytes);
+        read::start(self.store.clone(), object.clone(), bytes.start, pages, 0, done);
         let mut outcome = outcome.lock();
         core::mem::replace(&mut *outcome, Err(ReadError::Gone))
     }

@@ -2,7 +2,8 @@
 
 .PHONY: soak
 
-soak: ## Mix every fault under checked readers; SEED=1 MINUTES=30 KERNEL=test
+soak: ## Cut the power 100,000 times, then mix every fault; SEED=1 MINUTES=30 KERNEL=test
+	@tools/testing/build cargo store test --release --test store -- --ignored
 	@share=$$(mktemp -d) && trap 'rm -rf "$$share"' EXIT && \
 	tools/testing/vm --kernel '$(or $(KERNEL),test)' --memory 1G --timeout 0 \
 		--extra-disk 4G --share "$$share" \

@@ -15,7 +15,7 @@
 
 use super::{
     clock::{Clock, Time, TICK},
-    Access, Memory,
+    types::{Access, Memory},
 };
 
 const WAYS: usize = 8;

@@ -7,7 +7,7 @@
 
 use super::{
     clock::{Clock, Time},
-    Lane, Memory, NoMemory,
+    types::{Lane, Memory, NoMemory},
 };
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,7 +5,7 @@
 //! Netfs pads a short reply with zeros, and offers the result to the cache as if it were whole. The
 //! true count shows only in the `netfs_sreq` tracepoint, just before that happens.
 
-use super::Request;
+use super::request::Request;
 use crate::sys::{bindings, client::Client};
 use kernel::{error::to_result, prelude::*};
 

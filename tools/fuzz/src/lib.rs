@@ -17,7 +17,12 @@ thread_local! {
     static LATEST_HASH: Cell<u64> = const { Cell::new(0) };
 }
 
-fn xxh64(data: &[u8], seed: u64) -> u64 {
+/// What the module's format code needs.
+mod platform {
+    pub(crate) use super::xxh64;
+}
+
+pub(crate) fn xxh64(data: &[u8], seed: u64) -> u64 {
     LATEST_HASH.set(xxhash_rust::xxh64::xxh64(data, seed));
     LATEST_HASH.get()
 }

@@ -11,6 +11,7 @@ mod segment;
 mod tests;
 
 use crate::output::{byte_progress, counted, printable, Exit, Report};
+use crate::platform::xxh64;
 use crate::units::human_bytes;
 use anyhow::{bail, ensure, Context, Result};
 use format::{FileName, ObjectRecord, Secret, Superblock, VolumeRecord};
@@ -23,7 +24,6 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::{cmp, fmt};
-use xxhash_rust::xxh64::xxh64;
 
 #[derive(Default, Serialize)]
 pub struct Findings {

@@ -16,6 +16,11 @@ mod status;
 mod top;
 mod units;
 
+/// What the module's format code needs.
+mod platform {
+    pub use xxhash_rust::xxh64::xxh64;
+}
+
 use anyhow::Result;
 use clap::Parser;
 use cli::{Cli, Command};

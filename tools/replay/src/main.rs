@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Replays a trace of reads through the module's eviction policy, beside LRU and the optimum.
+//! Replays a trace of reads through the module's store, beside LRU and the optimum.
 
 mod baseline;
-// A trace has no pins, warming or deletions; only the tests make those calls.
-#[cfg_attr(not(test), allow(dead_code))]
-#[path = "../../../rust/store/policy.rs"]
-mod policy;
-mod store;
+mod cache;
+#[path = "../../store/src/hollow.rs"]
+mod hollow;
+#[path = "../../../rust"]
+#[allow(dead_code, unused_imports, reason = "the rest of the module uses more")]
+mod module {
+    pub(crate) mod store;
+}
+#[path = "../../store/src/platform.rs"]
+mod platform;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -15,6 +20,8 @@ mod workload;
 
 use baseline::Pieces;
 use clap::Parser;
+use module::store;
+use std as runtime;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Write};
 use std::ops::RangeInclusive;
@@ -115,7 +122,7 @@ fn generate(options: &Options) -> Result<Trace, String> {
 }
 
 fn report(trace: &Trace, options: &Options, output: &mut impl Write) -> io::Result<()> {
-    let larder = store::replay(trace, options.size, options.fill_delay);
+    let larder = cache::replay(trace, options.size, options.fill_delay);
     let pieces = Pieces::new(trace);
     let capacity = options.size / BLOCK;
     let hits = [larder.hits, pieces.lru(capacity), pieces.optimum(capacity)];
@@ -137,10 +144,11 @@ fn report(trace: &Trace, options: &Options, output: &mut impl Write) -> io::Resu
     row("total", blocks, hits.map(|hits| hits.iter().sum()))?;
     writeln!(
         output,
-        "filled {:.1} MiB, carried {:.2} byte per byte filled, policy tables {} KiB",
+        "filled {:.1} MiB, carried {:.2} byte per byte filled, wrote {:.1} MiB, policy tables {} KiB",
         mib(larder.filled_blocks),
         percent(larder.carried_blocks, larder.filled_blocks) / 100.0,
-        larder.policy_memory.div_ceil(1024),
+        larder.written_bytes as f64 / MIB as f64,
+larder.policy_memory.div_ceil(1024),
     )
 }
 

@@ -12,12 +12,13 @@ mod platform;
 
 mod tests {
     mod assembly;
+    mod blocks;
     mod crashes;
     mod format;
     mod index;
     mod memory;
     mod pins;
-    mod windows;
+    mod sharing;
 }
 
 use module::{store, testing};

@@ -2,8 +2,10 @@
 
 //! What the policy promises the store, call by call.
 
-use crate::policy::{Access, Lane, Limits, Memory, Policy};
-use crate::store::{chunk_id, Heap};
+use crate::store::{
+    policy::{Access, Lane, Limits, Memory, Policy},
+    shared_policy::Heap,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 const CHUNK: u32 = 1 << 20;
@@ -15,6 +17,12 @@ const FULL: Limits = Limits {
     full: true,
     memory_limit: usize::MAX,
 };
+
+/// Stands for chunk `index` of `file`.
+fn chunk_id(file: u32, index: u64) -> u64 {
+    let mix = |value| fastrand::Rng::with_seed(value).u64(..);
+    mix(mix(file.into()) ^ index)
+}
 
 fn chunks_of(segment: u32) -> impl Iterator<Item = u64> {
     (0..CHUNKS_PER_SEGMENT).map(move |index| chunk_id(segment, index.into()))
@@ -240,7 +248,7 @@ impl Memory for Scarce {
     type Array<T> = Vec<T>;
 
     fn array<T: Default>(len: usize) -> Option<Vec<T>> {
-        Heap::array(len).filter(|_| len < 100)
+        (len < 100).then(|| std::iter::repeat_with(T::default).take(len).collect())
     }
 }
 

@@ -3,8 +3,8 @@
 //! The hit rates that the policy must reach in a 200 MiB cache, however the data is read.
 
 use crate::baseline::Pieces;
+use crate::cache::{self, Outcome};
 use crate::percent;
-use crate::store::{self, Outcome};
 use crate::trace::{Trace, BLOCK, KIB, MIB};
 use crate::workload::{Generator, Shape, Workload};
 
@@ -100,7 +100,7 @@ impl Setup {
     }
 
     fn replay(self, trace: &Trace) -> Outcome {
-        let outcome = store::replay(trace, CACHE, self.fill_delay);
+        let outcome = cache::replay(trace, CACHE, self.fill_delay);
         assert!(2 * outcome.carried_blocks <= outcome.filled_blocks);
         outcome
     }

@@ -93,10 +93,6 @@ impl<T> Vec<T> {
 }
 
 impl<T: Clone> Vec<T> {
-    pub(crate) fn from_elem(value: T, len: usize) -> Result<Self, AllocError> {
-        allocate().map(|()| Self(vec![value; len]))
-    }
-
     pub(crate) fn extend_from_slice(&mut self, values: &[T]) -> Result<(), AllocError> {
         self.reserve(values.len())
             .map(|()| self.0.extend_from_slice(values))

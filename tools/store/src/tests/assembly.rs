@@ -4,8 +4,9 @@
 
 use crate::platform::prelude::*;
 use crate::store::{
-    limits::{Budget, MIB, MIN_MEMORY},
-    log::Stream,
+    fill,
+    limits::{MIB, MIN_MEMORY},
+    streams::Stream,
     metrics::Flow,
     Lane, Object, Refusal, Source,
 };
@@ -70,7 +71,7 @@ impl Readers {
 
     fn extents(&self, number: usize) -> Result<usize> {
         let object = self.object(number)?;
-        let extents = object.extents.lock();
+        let extents = object.lock();
         Ok(extents.as_ref().ok_or(ENOENT)?.within(0..u64::MAX).count())
     }
 
@@ -151,15 +152,15 @@ fn what_waits_is_dropped_with_its_file() -> Result {
     readers.fill(0..3)?;
     let (dropped, file) = (readers.object(0)?, file(0));
     let (store, source) = (&readers.rig.store, Shifted(&readers.noise));
-    store.invalidate(readers.rig.identity(&file));
-    let late = store.stage(&source, 0, 3 * PIECE..4 * PIECE, SIZE)?;
-    let accepted = store.assemble(Stream::Main, &dropped, &late);
+    store.index.invalidate(readers.rig.identity(&file));
+    let late = fill::stage(store, &source, 0, 3 * PIECE..4 * PIECE, SIZE)?;
+    let accepted = store.log.add(Stream::Main, &dropped, &late);
     assert_eq!(accepted, Err(Refusal::Stale));
     drop(late);
     readers.rig.commit();
     assert_eq!(readers.cached(), 3 * PIECE);
-    assert_eq!(readers.rig.store.staging_memory.get(), 0);
-    let dropped = readers.rig.store.metrics.flows.get(Flow::DroppedStale);
+    assert_eq!(readers.rig.store.common.memory.staging.get(), 0);
+    let dropped = readers.rig.store.common.metrics.flows.get(Flow::DroppedStale);
     assert_eq!(dropped, (2 * PIECE, 2));
     Ok(())
 }
@@ -168,10 +169,11 @@ fn what_waits_is_dropped_with_its_file() -> Result {
 fn half_of_staging_stays_for_the_writer() -> Result {
     let mut readers = Readers::new(8, MIN_MEMORY)?;
     for piece in 0..4 {
+        let staging = readers.rig.store.common.memory.staging_limit();
         readers.fill([piece])?;
         readers.rig.work();
         let waiting = 8 * (piece + 1) * PIECE - readers.cached();
-        assert!(waiting <= Budget::new(MIN_MEMORY).staging / 2);
+        assert!(waiting <= staging / 2);
     }
     Ok(())
 }

@@ -15,7 +15,17 @@ const CUTS: usize = 1000;
 
 #[test]
 fn committed_data_and_drops_survive_power_cuts() -> Result {
-    let mut model = Model::new(1)?;
+    cut_power(1)
+}
+
+#[test]
+#[ignore = "for make soak"]
+fn soak() -> Result {
+    (0..100).try_for_each(|seed| cut_power(100 + seed))
+}
+
+fn cut_power(seed: u64) -> Result {
+    let mut model = Model::new(seed)?;
     let (mut by_action, mut in_recovery) = ([0; 4], 0);
     for _ in 0..CUTS {
         let (action, again) = model.crash()?;
@@ -62,7 +72,7 @@ fn flipped_bits_give_misses_and_are_refilled() -> Result {
         model.forgive_all();
         model.restart(medium)?;
         model.verify()?;
-        failures += model.rig.store.metrics.get(Count::ChecksumFailures);
+        failures += model.rig.store.common.metrics.get(Count::ChecksumFailures);
     }
     assert!(failures > 0);
     Ok(())
@@ -76,7 +86,7 @@ fn a_write_error_loses_only_what_was_not_committed() -> Result {
     (FILES / 2..FILES).try_for_each(|number| model.fill(number, 0..BLOCKS))?;
     model.rig.medium.state.lock().failing = true;
     model.commit();
-    assert_eq!(model.rig.store.health.state(), "failing");
+    assert_eq!(model.rig.store.common.health.state(), "failing");
     assert_eq!(model.fill(0, 0..BLOCKS), Err(EIO));
     assert_eq!(model.files[FILES - 1].resident(&model.rig), 0);
     model.verify()?;
@@ -84,7 +94,7 @@ fn a_write_error_loses_only_what_was_not_committed() -> Result {
 
     model.rig.medium.state.lock().failing = false;
     model.commit();
-    assert_eq!(model.rig.store.health.state(), "running");
+    assert_eq!(model.rig.store.common.health.state(), "running");
     model.fill_all()?;
     let medium = model.rig.medium.state.lock().cut()?;
     model.restart(medium)?;

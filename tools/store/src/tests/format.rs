@@ -79,7 +79,7 @@ fn an_object_record_is_bound_to_its_cache_and_slot() -> Result {
 
 #[test]
 fn keys_fit_exactly_up_to_their_limits() -> Result {
-    let (long, mut bytes) = ([b'k'; 255], Vec::from_elem(0, VolumeRecord::SIZE)?);
+    let (long, mut bytes) = ([b'k'; 255], [0; VolumeRecord::SIZE]);
     let with_key = |len| ObjectRecord {
         key: &long[..len],
         stamp: b"",
@@ -103,8 +103,8 @@ fn keys_fit_exactly_up_to_their_limits() -> Result {
 
 #[test]
 fn a_summary_page_is_bound_to_its_place() -> Result {
-    let mut bytes = Vec::from_elem(0, BLOCK as usize)?;
-    let entries = Vec::from_elem(ENTRY, SummaryPage::CAPACITY + 1)?;
+    let mut bytes = [0; BLOCK as usize];
+    let entries = [ENTRY; SummaryPage::CAPACITY + 1];
     assert!(SummaryPage::encode(&mut bytes, SECRET, Geometry::MIN, 3, 42, &entries).is_none());
     SummaryPage::encode(&mut bytes, SECRET, Geometry::MIN, 3, 42, &entries[1..]).ok_or(EINVAL)?;
     let page = SummaryPage::parse(&bytes, SECRET, Geometry::MIN, 3).ok_or(EINVAL)?;

@@ -35,7 +35,7 @@ fn has(rig: &Rig, number: usize) -> bool {
 fn the_extent_map_agrees_with_an_array() -> Result {
     const BLOCKS: usize = 8 * CHUNK_BLOCKS as usize;
     let (mut map, mut random, mut held) = (ExtentMap::Empty, Random(5), 0);
-    let mut places = Vec::from_elem(None, BLOCKS)?;
+    let mut places = vec![None; BLOCKS];
     for round in 0..3000 {
         let start = random.below(BLOCKS);
         let longest = if random.one_in(40) { 200 } else { 4 };
@@ -111,14 +111,14 @@ fn adjacent_extents_are_joined_within_a_chunk() -> Result {
 fn files_are_found_as_the_table_grows_and_slots_are_reused() -> Result {
     let mut rig = rig_with(1500, 64 * MIB)?;
     for number in (0..1500).step_by(3) {
-        assert!(rig.store.invalidate(rig.identity(&File::new(number, 0, 1))));
+        assert!(rig.store.index.invalidate(rig.identity(&File::new(number, 0, 1))));
     }
     rig.commit();
     let source = filled(1, 1)?;
     for number in 1500..2000 {
         rig.fill(&File::new(number, 0, 1), 0..1, Lane::Main, &source)?;
     }
-    assert_eq!(rig.store.catalog.lock().len(), 1500);
+    assert_eq!(rig.store.index.slots(), 1500);
     assert!((0..2100)
         .all(|number| has(&rig, number) == (number < 2000 && (number >= 1500 || number % 3 != 0))));
     Ok(())
@@ -128,12 +128,12 @@ fn files_are_found_as_the_table_grows_and_slots_are_reused() -> Result {
 fn lowering_the_size_cuts_the_table() -> Result {
     let mut rig = rig_with(3000, 64 * MIB)?;
     for number in (0..3000).step_by(2) {
-        rig.store.invalidate(rig.identity(&File::new(number, 0, 1)));
+        rig.store.index.invalidate(rig.identity(&File::new(number, 0, 1)));
     }
     rig.store.configure(settings(5 * MIB, 4 * MIN_MEMORY))?;
     rig.commit();
     let objects = rig.store.usage().objects;
-    assert_eq!(rig.store.catalog.lock().len(), 2560);
+    assert_eq!(rig.store.index.slots(), 2560);
     assert_eq!(objects, 1280);
     assert_eq!(
         (0..3000).filter(|&number| has(&rig, number)).count() as u64,
@@ -151,13 +151,13 @@ fn another_version_drops_the_data_and_inherits_the_pin() -> Result {
         File::new(0, 1, 9),
         File::new(1, 0, 50 * MIB),
     );
-    rig.store.pin(rig.identity(&old), old.version())?;
+    rig.store.index.pin(rig.identity(&old), old.version())?;
     assert_eq!(
-        rig.store.pin(rig.identity(&huge), huge.version()),
+        rig.store.index.pin(rig.identity(&huge), huge.version()),
         Err(Refusal::Space)
     );
     assert!(matches!(
-        rig.store.lookup(rig.identity(&new), new.version()),
+        rig.store.index.lookup(rig.identity(&new), new.version()),
         Lookup::Changed
     ));
     assert!(rig.find(&new).is_some_and(|object| object.is_pinned()));
@@ -178,9 +178,9 @@ fn dropping_a_file_of_many_extents_counts_them_all() -> Result {
     for offset in (0..EXTENTS).map(|extent| 2 * extent * block) {
         rig.fill(&file, offset..offset + block, Lane::Main, &source)?;
     }
-    assert!(rig.store.invalidate(rig.identity(&file)));
+    assert!(rig.store.index.invalidate(rig.identity(&file)));
     assert_eq!(
-        rig.store.metrics.get(Count::InvalidatedBytes),
+        rig.store.common.metrics.get(Count::InvalidatedBytes),
         EXTENTS * block
     );
     assert_eq!(rig.store.usage().cached_bytes, 0);

@@ -24,11 +24,11 @@ fn holds(rig: &Rig, file: &File, content: &[u8]) -> bool {
 fn pin_outlasts_a_storm(size: u64, memory: u64) -> Result<bool> {
     let rig = Rig::open(Medium::new(0)?, settings(size, memory))?;
     let (old, new) = (File::new(0, 0, 1), File::new(0, 1, 1));
-    rig.store.pin(rig.identity(&old), old.version())?;
+    rig.store.index.pin(rig.identity(&old), old.version())?;
     let mut others = (1..10_000).map(|number| File::new(number, 0, 1));
     let refusal =
-        others.find_map(|file| rig.store.ensure(rig.identity(&file), file.version()).err());
-    rig.store.lookup(rig.identity(&new), new.version());
+        others.find_map(|file| rig.store.index.ensure(rig.identity(&file), file.version()).err());
+    rig.store.index.lookup(rig.identity(&new), new.version());
     Ok(refusal == Some(Refusal::Busy) && rig.find(&new).is_some_and(|object| object.is_pinned()))
 }
 
@@ -37,7 +37,7 @@ fn a_write_error_leaves_pinned_data_where_it_was() -> Result {
     let mut rig = Rig::open(Medium::new(0)?, settings(12 * MIB, MIN_MEMORY))?;
     let content = filled(7, LEN as usize)?;
     let pinned = File::new(0, 0, LEN);
-    rig.store.pin(rig.identity(&pinned), pinned.version())?;
+    rig.store.index.pin(rig.identity(&pinned), pinned.version())?;
     for number in 0..70 {
         rig.fill(&File::new(number, 0, LEN), 0..LEN, Lane::Main, &content)?;
     }
@@ -47,7 +47,7 @@ fn a_write_error_leaves_pinned_data_where_it_was() -> Result {
     rig.store.configure(smaller)?;
     rig.medium.state.lock().failing = true;
     rig.commit();
-    assert_eq!(rig.store.health.state(), "failing");
+    assert_eq!(rig.store.common.health.state(), "failing");
     assert!(holds(&rig, &pinned, &content));
 
     rig.medium.state.lock().failing = false;
@@ -57,7 +57,7 @@ fn a_write_error_leaves_pinned_data_where_it_was() -> Result {
         rig.fill(&File::new(number, 0, LEN), 0..LEN, Lane::Main, &content)?;
     }
     rig.commit();
-    assert!(rig.store.metrics.get(Count::CarriedBytes) >= LEN);
+    assert!(rig.store.common.metrics.get(Count::CarriedBytes) >= LEN);
     let remains = rig.medium.state.lock().cut()?;
     assert!(holds(&Rig::open(remains, smaller)?, &pinned, &content));
     Ok(())

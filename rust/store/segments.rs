@@ -3,18 +3,19 @@
 //! Segments in memory. One exists from its first staged byte, before it has a file.
 
 use super::{
-    disk::Disk,
-    fill::Refusal,
+    common::Common,
     format::{DataSeed, Geometry, CHECKSUM},
     gauge::{footprint, vector_footprint},
     policy::Lane,
-    Store,
+    shards::{Shards, SHARDS},
+    shared_policy::SharedPolicy,
 };
 use crate::platform::{
     atomic::{Acquire, Atomic},
     block_checksum,
     prelude::*,
 };
+use core::ops::Range;
 
 /// The memory of a segment and its open file, inode and dentry, roughly.
 const SEGMENT_MEMORY: u64 = 2048;
@@ -95,110 +96,130 @@ impl<F> Segment<F> {
     }
 }
 
-pub(super) struct SegmentTable<F> {
-    segments: Vec<Option<Arc<Segment<F>>>>,
+/// The numbers that have been given out.
+struct Numbers {
+    end: u32,
     /// Has room for every number, so that freeing one cannot fail.
     free: Vec<u32>,
 }
 
-impl<F> SegmentTable<F> {
-    pub(super) fn new() -> Self {
-        Self {
-            segments: Vec::new(),
+/// The segments whose numbers leave one remainder when divided by [`SHARDS`].
+#[repr(align(64))]
+struct Shard<F>(Vec<Option<Arc<Segment<F>>>>);
+
+/// The table of segments.
+pub(crate) struct Segments<F> {
+    common: Arc<Common>,
+    policy: Arc<SharedPolicy>,
+    numbers: Mutex<Numbers>,
+    shards: Shards<Mutex<Shard<F>>>,
+}
+
+impl<F> Segments<F> {
+    pub(super) fn new(
+        common: &Arc<Common>,
+        policy: &Arc<SharedPolicy>,
+    ) -> Result<Arc<Self>, AllocError> {
+        let numbers = Numbers {
+            end: 0,
             free: Vec::new(),
-        }
+        };
+        new_arc(Self {
+            common: common.clone(),
+            policy: policy.clone(),
+            numbers: new_mutex!(numbers)?,
+            shards: Shards::new(|| new_mutex!(Shard(Vec::new())))?,
+        })
     }
 
     pub(super) fn count(&self) -> u32 {
-        (self.segments.len() - self.free.len()) as u32
+        let numbers = self.numbers.lock();
+        numbers.end - numbers.free.len() as u32
     }
 
     /// Every segment has one of these.
-    pub(super) fn numbers(&self) -> core::ops::Range<u32> {
-        0..self.segments.len() as u32
+    pub(super) fn numbers(&self) -> Range<u32> {
+        0..self.numbers.lock().end
     }
 
-    fn take_number(&mut self) -> Result<u32, AllocError> {
-        if let Some(number) = self.free.pop() {
+    pub(super) fn get(&self, number: u32) -> Option<Arc<Segment<F>>> {
+        let shard = self.shards.of(number.into()).lock();
+        shard.0.get(number as usize / SHARDS)?.clone()
+    }
+
+    fn take_number(&self) -> Result<u32, AllocError> {
+        let mut numbers = self.numbers.lock();
+        if let Some(number) = numbers.free.pop() {
             return Ok(number);
         }
-        let number = self.segments.len();
-        self.free.reserve(number + 1)?;
-        self.segments.push(None)?;
-        Ok(number as u32)
+        let number = numbers.end;
+        numbers.free.reserve(number as usize + 1)?;
+        self.shards.of(number.into()).lock().0.push(None)?;
+        numbers.end += 1;
+        Ok(number)
     }
 
-    fn set(&mut self, number: u32, segment: Option<Arc<Segment<F>>>) {
-        if segment.is_none() {
-            _ = self.free.push(number);
-        }
-        if let Some(place) = self.segments.get_mut(number as usize) {
+    /// Puts a segment at a number that was taken, or else frees that number.
+    fn set(&self, number: u32, segment: Option<Arc<Segment<F>>>) {
+        let is_free = segment.is_none();
+        let mut shard = self.shards.of(number.into()).lock();
+        if let Some(place) = shard.0.get_mut(number as usize / SHARDS) {
             *place = segment;
         }
-    }
-}
-
-impl<D: Disk> Store<D> {
-    pub(super) fn segment(&self, number: u32) -> Option<Arc<Segment<D::File>>> {
-        self.segments.lock().segments.get(number as usize)?.clone()
+        drop(shard);
+        if is_free {
+            _ = self.numbers.lock().free.push(number);
+        }
     }
 
-    pub(super) fn add_segment(
+    pub(super) fn add(
         &self,
         sequence: u64,
         geometry: Geometry,
         lane: Lane,
-    ) -> Result<Arc<Segment<D::File>>, Refusal> {
-        let number = self.segments.lock().take_number()?;
-        let state = State {
+    ) -> Result<Arc<Segment<F>>, AllocError> {
+        let state = new_mutex!(State {
             file: None,
             checksums: Bytes::new(),
             members: Vec::new(),
-        };
-        let segment = new_mutex!(state).and_then(|state| {
-            new_arc(Segment {
-                seed: self.secret.data_seed(sequence),
-                written: Atomic::new(geometry.data_start()),
-                number,
-                sequence,
-                geometry,
-                end: Atomic::new(0),
-                state,
-            })
+        })?;
+        let number = self.take_number()?;
+        let segment = new_arc(Segment {
+            seed: self.common.secret.data_seed(sequence),
+            written: Atomic::new(geometry.data_start()),
+            number,
+            sequence,
+            geometry,
+            end: Atomic::new(0),
+            state,
         });
-        let segment = segment.ok().filter(|_| {
-            self.resizing_policy(|policy| policy.add_segment(number, lane))
-                .is_ok()
-        });
-        self.segments.lock().set(number, segment.clone());
+        let is_tracked = || self.policy.with(|policy| policy.add_segment(number, lane).is_ok());
+        let segment = segment.ok().filter(|_| is_tracked());
+        self.set(number, segment.clone());
         segment
-            .inspect(|_| self.index_memory.add(SEGMENT_MEMORY))
-            .ok_or(Refusal::Memory)
+            .inspect(|_| self.common.memory.index.add(SEGMENT_MEMORY))
+            .ok_or(AllocError)
     }
 
-    pub(super) fn with_segment<T>(
+    /// Runs something that may change how much memory a segment takes.
+    pub(super) fn change<T>(
         &self,
-        segment: &Segment<D::File>,
-        action: impl FnOnce(&mut State<D::File>) -> T,
+        segment: &Segment<F>,
+        action: impl FnOnce(&mut State<F>) -> T,
     ) -> T {
-        self.index_memory
-            .track(&mut *segment.state.lock(), State::memory, action)
+        let state = &mut *segment.state.lock();
+        self.common.memory.index.track(state, State::memory, action)
     }
 
     pub(super) fn add_member(
         &self,
-        segment: &Segment<D::File>,
+        segment: &Segment<F>,
         member: Member,
     ) -> Result<(), AllocError> {
-        self.with_segment(segment, |state| {
+        self.change(segment, |state| {
             // Interleaved readers each come back to their chunk a little later.
-            if state
-                .members
-                .iter()
-                .rev()
-                .take(32)
-                .any(|&recent| recent == member)
-            {
+            let mut recent = state.members.iter().rev().take(32);
+            if recent.any(|&recent| recent == member) {
                 return Ok(());
             }
             state.members.push(member)
@@ -206,15 +227,14 @@ impl<D: Disk> Store<D> {
     }
 
     /// Frees a segment that no extent points to any more, and returns its file.
-    pub(super) fn remove_segment(&self, segment: &Segment<D::File>) -> Option<SegmentFile> {
-        let file = self.with_segment(segment, |state| {
+    pub(super) fn remove(&self, segment: &Segment<F>) -> Option<SegmentFile> {
+        let file = self.change(segment, |state| {
             (state.checksums, state.members) = (Bytes::new(), Vec::new());
             state.file.take()
         });
-        self.windows.lock().forget(segment.sequence);
-        self.resizing_policy(|policy| policy.remove_segment(segment.number));
-        self.segments.lock().set(segment.number, None);
-        self.index_memory.sub(SEGMENT_MEMORY);
+        self.policy.with(|policy| policy.remove_segment(segment.number));
+        self.set(segment.number, None);
+        self.common.memory.index.sub(SEGMENT_MEMORY);
         file.map(|(file, _)| file)
     }
 }

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Parts of segments in memory, in shards. Readers who need the same part share one load.
+
+use super::list::{Found, List, LoadId, LARGEST, SMALL};
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    cond_resched,
+    prelude::*,
+};
+use crate::store::{
+    common::Common,
+    disk::DiskFile,
+    error::{ReadError, Wait},
+    format::BLOCK,
+    gauge::{Buffer, Charge, Gauge},
+    segments::Segment,
+    shards::{Shards, SHARDS},
+};
+use core::ops::Range;
+
+/// What to load for a read that found nothing.
+pub(super) struct Plan {
+    /// Whole blocks, among them the first that is wanted.
+    pub(super) needed: Range<u32>,
+    /// How much is worth reading from their start, and where reading must stop.
+    pub(super) ahead: u32,
+    pub(super) end: u32,
+}
+
+#[repr(align(64))]
+struct Lists {
+    /// By sequence number.
+    lists: Vec<List>,
+    /// The list that was swept last.
+    hand: usize,
+    loads: u64,
+}
+
+impl Lists {
+    fn search(&self, sequence: u64) -> Result<usize, usize> {
+        (self.lists).binary_search_by_key(&sequence, |list| list.sequence)
+    }
+
+    fn get(&mut self, sequence: u64) -> Option<&mut List> {
+        let index = self.search(sequence).ok()?;
+        self.lists.get_mut(index)
+    }
+
+    fn get_or_add(&mut self, sequence: u64) -> Result<&mut List, AllocError> {
+        if let Err(index) = self.search(sequence) {
+            self.lists.insert(index, List::new(sequence))?;
+        }
+        self.get(sequence).ok_or(AllocError)
+    }
+
+    /// Sweeps the next list that has anything loaded, and returns the bytes that it released.
+    fn sweep(&mut self) -> Option<usize> {
+        for _ in 0..self.lists.len() {
+            self.hand = (self.hand + 1).checked_rem(self.lists.len())?;
+            let list = self.lists.get_mut(self.hand)?;
+            let released = list.sweep();
+            if list.is_empty() {
+                self.lists.remove(self.hand);
+            }
+            if released.is_some() {
+                return released;
+            }
+        }
+        None
+    }
+}
+
+struct Shard {
+    lists: Mutex<Lists>,
+    load_ended: Condvar,
+}
+
+pub(super) struct Cache {
+    common: Arc<Common>,
+    shards: Shards<Shard>,
+    /// The bytes that were read ahead for readers who have not passed them yet.
+    ahead: Arc<Gauge>,
+    /// The shard to sweep next.
+    hand: Atomic<u64>,
+}
+
+impl Cache {
+    pub(super) fn new(common: &Arc<Common>) -> Result<Self, AllocError> {
+        let shard = || {
+            let lists = Lists {
+                lists: Vec::new(),
+                hand: 0,
+                loads: 0,
+            };
+            Ok(Shard {
+                lists: new_mutex!(lists)?,
+                load_ended: Condvar::new()?,
+            })
+        };
+        Ok(Self {
+            common: common.clone(),
+            shards: Shards::new(shard)?,
+            ahead: new_arc(Gauge::new())?,
+            hand: Atomic::new(0),
+        })
+    }
+
+    fn shard<F>(&self, segment: &Segment<F>) -> &Shard {
+        self.shards.of(segment.number.into())
+    }
+
+    /// Where the entry that holds `position`, or soon will, ends.
+    pub(super) fn end_of<F>(&self, segment: &Segment<F>, position: u32) -> Option<u32> {
+        let mut lists = self.shard(segment).lists.lock();
+        Some(lists.get(segment.sequence)?.range_at(position)?.end)
+    }
+
+    /// Finds, awaits or loads the entry that holds the start of `wanted`.
+    pub(super) fn get<F: DiskFile>(
+        &self,
+        segment: &Segment<F>,
+        wanted: &Range<u32>,
+        wait: Wait,
+        plan: impl FnOnce(&List) -> Plan,
+    ) -> Result<Found, ReadError> {
+        let (shard, sequence, position) = (self.shard(segment), segment.sequence, wanted.start);
+        let is_data = position >= segment.geometry.data_start();
+        let serve = |lists: &mut Lists| lists.get(sequence)?.serve(wanted, is_data);
+        let load_at = |lists: &mut Lists| lists.get(sequence)?.load_at(position);
+        if let Some(found) = serve(&mut shard.lists.lock()) {
+            return Ok(found);
+        }
+        wait.permit()?;
+        self.make_room(if is_data { LARGEST } else { SMALL });
+
+        let mut lists = shard.lists.lock();
+        // Only one attempt is awaited, or readers of a bad block would time out one after another.
+        let awaited = load_at(&mut lists);
+        while awaited.is_some() && load_at(&mut lists) == awaited {
+            lists = shard.load_ended.wait(lists);
+        }
+        if let Some(found) = serve(&mut lists) {
+            return Ok(found);
+        }
+        lists.loads += 1;
+        let id = LoadId(lists.loads);
+        let (range, charge) = self.begin(lists.get_or_add(sequence)?, id, position, plan)?;
+        drop(lists);
+
+        let buffer = load(segment, &range, charge);
+        let mut lists = shard.lists.lock();
+        if let Some(list) = lists.get(sequence) {
+            list.end(id, position, buffer.as_ref().ok().cloned());
+        }
+        shard.load_ended.notify_all();
+        let own = Found {
+            start: range.start,
+            buffer: buffer?,
+            next: None,
+        };
+        let found = serve(&mut lists).unwrap_or(own);
+        drop(lists);
+        self.make_room(0);
+        Ok(found)
+    }
+
+    /// Decides what to load, and takes the memory. Only the thread that will do the reading may
+    /// call this: under memory pressure, queued work can be behind the one who waits for it.
+    fn begin(
+        &self,
+        list: &mut List,
+        id: LoadId,
+        position: u32,
+        plan: impl FnOnce(&List) -> Plan,
+    ) -> Result<(Range<u32>, Charge), AllocError> {
+        let memory = &self.common.memory;
+        let Plan { needed, ahead, end } = plan(list);
+        // With many readers each gets less, or they would push out each other's before its use.
+        let share = memory.blocks_limit() / 4 * 3;
+        let room = share.saturating_sub(self.ahead.get());
+        let leads = ahead == LARGEST && room > share / 2;
+        let ahead = u64::from(ahead).min(room / 4) as u32 / BLOCK * BLOCK;
+        let mut range = needed.start..end.min(needed.end.max(needed.start + ahead));
+        // After a failed load, another reader may be trying again. This one then reads for itself.
+        let is_shared = list.range_at(position).is_none();
+        if is_shared {
+            range = list.gap_in(range, position);
+        }
+        let charge = Charge::within(&memory.blocks, range.len(), memory.blocks_limit());
+        // Other readers hold it all. This one still has to be served.
+        let charge = charge.or_else(|| {
+            range.end = range.end.min(range.start + SMALL);
+            Charge::within(&memory.blocks, range.len(), u64::MAX)
+        });
+        let charge = charge.ok_or(AllocError)?;
+        if is_shared {
+            let ahead = (range.end > needed.end)
+                .then(|| Charge::within(&self.ahead, range.len(), u64::MAX));
+            list.begin(id, range.clone(), leads, ahead.flatten())?;
+        }
+        Ok((range, charge))
+    }
+
+    /// Releases entries until `bytes` more fit under the limit.
+    pub(super) fn make_room(&self, bytes: u32) {
+        let memory = &self.common.memory;
+        let wanted = memory.blocks.get() + u64::from(bytes);
+        self.release(wanted.saturating_sub(memory.blocks_limit()) as usize);
+    }
+
+    /// Drops entries of at least `bytes` if it can, and returns how many bytes they had.
+    pub(super) fn release(&self, bytes: usize) -> usize {
+        let (mut released, mut empty_shards) = (0, 0);
+        if bytes == 0 {
+            return 0;
+        }
+        let mut hand = self.hand.load(Relaxed);
+        while released < bytes && empty_shards < SHARDS {
+            hand += 1;
+            let swept = self.shards.of(hand).lists.lock().sweep();
+            released += swept.unwrap_or(0);
+            empty_shards = swept.map_or(empty_shards + 1, |_| 0);
+            cond_resched();
+        }
+        self.hand.store(hand, Relaxed);
+        released
+    }
+
+    pub(super) fn forget<F>(&self, segment: &Segment<F>) {
+        let mut lists = self.shard(segment).lists.lock();
+        if let Ok(index) = lists.search(segment.sequence) {
+            lists.lists.remove(index);
+        }
+    }
+}
+
+fn load<F: DiskFile>(
+    segment: &Segment<F>,
+    range: &Range<u32>,
+    charge: Charge,
+) -> Result<Arc<Buffer>, ReadError> {
+    let file = segment.handle().ok_or(ReadError::Gone)?;
+    let bytes = file.read(range.start.into(), range.len())?;
+    if bytes.len() != range.len() {
+        return Err(ReadError::Io(ENODATA));
+    }
+    Ok(new_arc(Buffer { bytes, charge })?)
+}

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all the parts of a store share. It holds no data, and calls no part.
+
+use super::{
+    format::Secret,
+    health::Health,
+    limits::{Allowance, Settings},
+    memory::Memory,
+    metrics::Metrics,
+    pending::Pending,
+};
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    prelude::*,
+};
+
+pub(crate) struct Common {
+    pub(crate) secret: Secret,
+    pub(crate) metrics: Metrics,
+    pub(crate) health: Health,
+    pub(crate) memory: Memory,
+    pub(crate) pending: Pending,
+    pub(super) allowance: Allowance,
+    /// For volumes, objects and segment sequence numbers alike.
+    next_id: Atomic<u64>,
+}
+
+impl Common {
+    pub(super) fn new(secret: Secret, settings: Settings) -> Result<Arc<Self>> {
+        Ok(new_arc(Self {
+            secret,
+            metrics: Metrics::new()?,
+            health: Health::new()?,
+            memory: Memory::new(settings.memory)?,
+            pending: Pending::new()?,
+            allowance: Allowance::new(settings)?,
+            next_id: Atomic::new(0),
+        })?)
+    }
+
+    pub(crate) fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    /// Makes new ids greater than `id`. Only for recovery, when nobody else takes any.
+    pub(super) fn skip_ids_to(&self, id: u64) {
+        let next = self.next_id.load(Relaxed).max(id.saturating_add(1));
+        self.next_id.store(next, Relaxed);
+    }
+}

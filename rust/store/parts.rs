@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of one cache, wired together, and what takes several of them to do.
+
+use super::{
+    blocks::Blocks,
+    common::Common,
+    disk::Disk,
+    error::ReadError,
+    format::{FileName, Secret},
+    health::Condition,
+    index::Index,
+    limits::{self, Settings},
+    log::Log,
+    metrics::Count,
+    segments::{Segment, Segments},
+    shared_policy::SharedPolicy,
+    volumes::{Mount, Volumes},
+};
+use crate::platform::{now, prelude::*, Cause, Reclaimable, SECOND};
+
+/// How much the store holds.
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub(crate) objects: u64,
+    pub(crate) segments: u64,
+    pub(crate) cached_bytes: u64,
+    pub(crate) pending_bytes: u64,
+    pub(crate) pinned_bytes: u64,
+    pub(crate) pinned_limit: u64,
+    pub(crate) disk_bytes: u64,
+    pub(crate) disk_limit: u64,
+    pub(crate) memory_bytes: u64,
+    pub(crate) memory_index_bytes: u64,
+    pub(crate) memory_limit: u64,
+}
+
+/// One cache.
+pub(crate) struct Store<D: Disk> {
+    pub(crate) disk: D,
+    pub(crate) common: Arc<Common>,
+    pub(crate) policy: Arc<SharedPolicy>,
+    pub(super) segments: Arc<Segments<D::File>>,
+    pub(crate) index: Arc<Index>,
+    pub(crate) volumes: Volumes,
+    pub(super) blocks: Arc<Blocks>,
+    pub(crate) log: Log<D::File>,
+}
+
+impl<D: Disk> Store<D> {
+    pub(super) fn new(disk: D, secret: Secret, settings: Settings) -> Result<Arc<Self>> {
+        let common = Common::new(secret, settings)?;
+        let policy = SharedPolicy::new(&common)?;
+        let segments = Segments::new(&common, &policy)?;
+        let index = Index::new(&common, &policy)?;
+        Ok(new_arc(Self {
+            volumes: Volumes::new(&common)?,
+            blocks: Blocks::new(&common)?,
+            log: Log::new(&common, &segments, &index)?,
+            disk,
+            common,
+            policy,
+            segments,
+            index,
+        })?)
+    }
+
+    /// Finds or adds a volume. If its coherency data has changed, its files are dropped.
+    pub(crate) fn mount(&self, key: &[u8], coherency: &[u8]) -> Result<Mount> {
+        let (mount, outdated) = self.volumes.mount(key, coherency)?;
+        if let Some(outdated) = outdated {
+            self.index.empty_volume(&outdated);
+        }
+        Ok(mount)
+    }
+
+    /// Drops every file of the volume with this id.
+    pub(crate) fn evict_volume(&self, id: u64) -> Result {
+        self.index.empty_volume(&self.volumes.by_id(id).ok_or(ENOENT)?);
+        Ok(())
+    }
+
+    /// Waits until the limits hold and all changes so far are on the disk.
+    pub(crate) fn sync(&self) -> Result {
+        let (pending, health) = (&self.common.pending, &self.common.health);
+        let request = pending.request_sync();
+        loop {
+            let seen = pending.progress.count();
+            let done = pending.is_answered(request);
+            if health.is_writer_stalled(now()) || done && health.is_failing() {
+                return Err(EIO);
+            }
+            if done {
+                return Ok(());
+            }
+            pending.progress.wait(seen, Some(SECOND))?;
+        }
+    }
+
+    /// Changes the limits, unless the pinned files would no longer fit.
+    pub(crate) fn configure(&self, settings: Settings) -> Result {
+        let (common, size) = (&self.common, settings.max_size());
+        let lowered = size < common.allowance.settings().max_size();
+        if lowered && self.index.pinned_bytes() > limits::pinned_limit(size) {
+            return Err(ENOSPC);
+        }
+        common.allowance.set_settings(settings);
+        if common.memory.set_limit(settings.memory) {
+            self.blocks.trim();
+        }
+        common.pending.request_sync();
+        Ok(())
+    }
+
+    /// Lets the writer make a last commit and return. Nothing may use the store afterwards.
+    pub(crate) fn finish(&self) {
+        self.common.health.set(Condition::Finished, true);
+        self.common.pending.request_sync();
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let (allowance, memory) = (&self.common.allowance, &self.common.memory);
+        Usage {
+            objects: self.index.objects().into(),
+            segments: self.segments.count().into(),
+            cached_bytes: self.index.extents.cached_bytes(),
+            pending_bytes: self.common.pending.uncommitted(),
+            pinned_bytes: self.index.pinned_bytes(),
+            pinned_limit: limits::pinned_limit(allowance.disk_limit()),
+            disk_bytes: allowance.disk_bytes(),
+            disk_limit: allowance.disk_limit(),
+            memory_bytes: memory.used(),
+            memory_index_bytes: memory.index.get(),
+            memory_limit: memory.limit(),
+        }
+    }
+
+    /// Counts and logs a failed read of a segment, unless its eviction explains that.
+    pub(super) fn note_read_error(&self, segment: &Segment<D::File>, error: ReadError) -> ReadError {
+        if !matches!(error, ReadError::Checksum | ReadError::Io(_)) {
+            return error;
+        }
+        let Some(file) = segment.file_number().map(FileName::Segment) else {
+            return ReadError::Gone;
+        };
+        let (metrics, health) = (&self.common.metrics, &self.common.health);
+        if let ReadError::Io(cause) = error {
+            metrics.add(Count::IoErrors, 1);
+            if health.read_errors.allows() {
+                pr_warn!(
+                    "cannot read the cache's {}; fetching from the server instead\n",
+                    format_args!("{file}: {}", Cause(cause))
+                );
+            }
+            return error;
+        }
+        metrics.add(Count::ChecksumFailures, 1);
+        // What is in memory may have been misread.
+        self.blocks.forget(segment);
+        self.log.stop_filling(segment);
+        if health.damage.allows() {
+            pr_warn!(
+                "cached data in {} failed its checksum; fetching it from the server instead\n",
+                format_args!("{file}")
+            );
+        }
+        error
+    }
+}
+
+impl<D: Disk> Reclaimable for Store<D> {
+    fn reclaimable(&self) -> usize {
+        self.common.memory.blocks.get() as usize
+    }
+
+    fn reclaim(&self, bytes: usize) -> usize {
+        self.blocks.release(bytes)
+    }
+}

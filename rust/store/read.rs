@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Hits. The caller does what needs no waiting: it copies what is in memory and starts the direct
+//! reads. A worker does the rest.
+//!
+//! The caller's cgroup pays for the direct reads, and may throttle them. So the caller starts
+//! nothing that another reader could come to wait for.
+
+use super::{
+    disk::{Disk, Job, Pages, Task, Transfer},
+    error::{ReadError, Wait},
+    extents::{blocks_of, by_chunk},
+    fill,
+    health::Sender,
+    metrics::Count,
+    object::Object,
+    parts::Store,
+    run::Run,
+    streams::Stream,
+};
+use crate::platform::{now, prelude::*};
+use core::ops::Range;
+
+/// A read is stored again in order if it gathered this many runs, this short on average.
+const SCATTERED_RUNS: usize = 3;
+const SCATTERED_RUN_LEN: usize = 32 << 10;
+
+/// Keeps a store alive for a hit. If each file has its own, hits share no reference count.
+pub(crate) trait Handle<D: Disk>: Clone + Send + 'static {
+    fn store(&self) -> &Store<D>;
+}
+
+impl<D: Disk> Handle<D> for Arc<Store<D>> {
+    fn store(&self) -> &Store<D> {
+        self
+    }
+}
+
+/// Is told once how a hit went, and when it ended.
+pub(crate) trait Done<D: Disk, H>:
+    FnMut(&H, &mut D::Pages, Result<(), ReadError>, u64) + Send + 'static
+{
+}
+
+impl<D: Disk, H, C> Done<D, H> for C where
+    C: FnMut(&H, &mut D::Pages, Result<(), ReadError>, u64) + Send + 'static
+{
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// With the caller.
+    Started,
+    /// Handed to a worker.
+    Deferred,
+    /// With the disk, from a thread that could or could not wait.
+    Transferring(Wait),
+}
+
+impl Step {
+    fn sender(self) -> Option<Sender> {
+        match self {
+            Self::Started => None,
+            Self::Transferring(Wait::Never) => Some(Sender::Reader),
+            Self::Deferred | Self::Transferring(Wait::Allowed) => Some(Sender::Cache),
+        }
+    }
+}
+
+struct Read<D: Disk, H, C> {
+    handle: H,
+    object: Arc<Object>,
+    /// The bytes of the file. The rest of the pages lies beyond its end.
+    bytes: Range<u64>,
+    runs: Vec<Run<D>>,
+    policy_knows: bool,
+    step: Step,
+    started: u64,
+    done: C,
+}
+
+/// Fills `pages` from `offset` of the file, with zeros beyond its end, and then calls `done`. A read
+/// that fails has forgotten the bad blocks.
+pub(crate) fn start<D: Disk, H: Handle<D>>(
+    handle: H,
+    object: Arc<Object>,
+    offset: u64,
+    pages: D::Pages,
+    started: u64,
+    done: impl Done<D, H>,
+) {
+    let end = object.size().min(offset.saturating_add(pages.len() as u64));
+    let mut read = Read {
+        handle,
+        object,
+        bytes: offset..end.max(offset),
+        runs: Vec::new(),
+        policy_knows: false,
+        step: Step::Started,
+        started,
+        done,
+    };
+    match Run::plan(read.handle.store(), &read.object, &read.bytes) {
+        Ok(runs) => read.runs = runs,
+        Err(error) => return read.finish(pages, Err(error)),
+    }
+    match Task::new(read, pages) {
+        Ok(task) => Read::advance(task, Wait::Never),
+        Err((read, pages)) => read.finish(pages, Err(ReadError::Memory)),
+    }
+}
+
+impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
+    fn tell_policy(&mut self) {
+        if !core::mem::replace(&mut self.policy_knows, true) {
+            for run in &self.runs {
+                run.tell_policy(self.handle.store(), &self.object.name);
+            }
+        }
+    }
+
+    fn transfers(
+        &mut self,
+        pages: &mut D::Pages,
+        wait: Wait,
+    ) -> Result<Vec<Transfer<D::File>>, ReadError> {
+        let (store, large) = (self.handle.store(), Object::is_large(self.object.size()));
+        let mut transfers = Vec::new();
+        for run in &mut self.runs {
+            let transfer = run.prepare(store, large, pages, wait);
+            if let Some(transfer) =
+                transfer.map_err(|error| store.note_read_error(&run.segment, error))?
+            {
+                transfers.push(transfer)?;
+            }
+        }
+        Ok(transfers)
+    }
+
+    /// Marks the read as out of the caller's hands, and returns a handle to send it on with.
+    fn hand_over(&mut self, step: Step) -> H {
+        let (health, old) = (&self.handle.store().common.health, self.step.sender());
+        self.step = step;
+        if let Some(sender) = step.sender().filter(|&sender| Some(sender) != old) {
+            let first = self.direct_runs().find(|_| sender == Sender::Reader);
+            let began = old.map_or(self.started, |_| now());
+            health.read_began(sender, first.map(Run::place), began);
+            if let Some(old) = old {
+                health.read_left(old);
+            }
+        }
+        self.handle.clone()
+    }
+
+    fn advance(mut task: Task<Self>, wait: Wait) {
+        let (read, pages) = task.parts();
+        match read.transfers(pages, wait) {
+            Err(ReadError::WouldWait) => {
+                for run in &read.runs {
+                    run.prefetch_checksums(read.handle.store());
+                }
+                read.hand_over(Step::Deferred).store().disk.defer(task);
+            }
+            Ok(transfers) if !transfers.is_empty() => {
+                let handle = read.hand_over(Step::Transferring(wait));
+                handle.store().disk.transfer(task, transfers, wait == Wait::Never);
+            }
+            result => {
+                let (read, pages) = task.into_parts();
+                read.finish(pages, result.map(drop));
+            }
+        }
+    }
+
+    fn direct_runs(&self) -> impl Iterator<Item = &Run<D>> {
+        self.runs.iter().filter(|run| run.is_direct())
+    }
+
+    fn verify(&self, pages: &D::Pages, transferred: Result) -> Result<(), ReadError> {
+        let store = self.handle.store();
+        if let Err(error) = transferred {
+            // Which transfer failed is not known, so an eviction of any may explain it.
+            let suspect = self
+                .direct_runs()
+                .find(|run| run.segment.handle().is_none())
+                .or(self.direct_runs().next());
+            return Err(suspect.map_or(error.into(), |run| {
+                store.note_read_error(&run.segment, error.into())
+            }));
+        }
+        self.direct_runs().try_for_each(|run| {
+            run.verify(store, pages)
+                .map_err(|error| store.note_read_error(&run.segment, error))
+        })
+    }
+
+    /// A log scatters a file that was filled in random pieces. Reading it in order mends that.
+    fn rewrite_if_scattered(&self, pages: &D::Pages) {
+        let (runs, size) = (self.runs.len(), self.object.size());
+        if runs < SCATTERED_RUNS
+            || pages.len() / runs > SCATTERED_RUN_LEN
+            || !Object::is_large(size)
+        {
+            return;
+        }
+        let store = self.handle.store();
+        for part in by_chunk(self.bytes.clone()) {
+            let from = (part.start - self.bytes.start) as usize;
+            let staged = fill::stage(store, pages, from, part.clone(), size);
+            let append = |staged| store.log.append(Stream::Main, &self.object, &staged);
+            if staged.and_then(append).is_err() {
+                return;
+            }
+            (store.common.metrics).add(Count::RewrittenBytes, part.end - part.start);
+        }
+    }
+
+    fn finish(mut self, mut pages: D::Pages, result: Result<(), ReadError>) {
+        self.tell_policy();
+        match result {
+            Ok(()) if self.step != Step::Started => self.rewrite_if_scattered(&pages),
+            // What the server sends instead is not stored, so the next read has to miss.
+            Err(ReadError::Checksum | ReadError::Io(_)) => {
+                self.handle.store().index.forget(&self.object, &blocks_of(&self.bytes))
+            }
+            _ => (),
+        }
+        let len = (self.bytes.end - self.bytes.start) as usize;
+        let result = result.and_then(|()| match pages.len() - len {
+            0 => Ok(()),
+            beyond => Ok(pages.zero(len, beyond)?),
+        });
+        let ended = now();
+        if let Some(sender) = self.step.sender() {
+            self.handle.store().common.health.read_ended(sender, ended);
+        }
+        (self.done)(&self.handle, &mut pages, result, ended);
+    }
+}
+
+impl<D: Disk, H: Handle<D>, C: Done<D, H>> Job for Read<D, H, C> {
+    type Pages = D::Pages;
+
+    fn while_transferring(&mut self) {
+        for run in self.direct_runs() {
+            run.prefetch_checksums(self.handle.store());
+        }
+        self.tell_policy();
+    }
+
+    fn resume(mut task: Task<Self>, transferred: Result) {
+        match (task.parts().0.step, transferred) {
+            (Step::Started | Step::Deferred, _) => Self::advance(task, Wait::Allowed),
+            // A transfer that would have had to wait fails, or comes up short.
+            (Step::Transferring(Wait::Never), Err(error))
+                if error == EAGAIN || error == ENODATA =>
+            {
+                Self::advance(task, Wait::Allowed);
+            }
+            (Step::Transferring(_), _) => {
+                let (read, pages) = task.into_parts();
+                let result = read.verify(&pages, transferred);
+                read.finish(pages, result);
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Writing a segment: its data, then its checksums and summary.
+
+use crate::platform::{
+    atomic::{Acquire, Release},
+    prelude::*,
+};
+use crate::store::{
+    common::Common,
+    disk::{Disk, DiskFile, Mode},
+    extents::whole_blocks,
+    format::{FileName, Geometry, SummaryEntry, SummaryPage, BLOCK, CHECKSUM},
+    parts::Store,
+    segments::{Segment, SegmentFile},
+    streams::{Batch, Stream},
+};
+
+/// The write of one batch, which any thread may do.
+pub(super) struct Write<F> {
+    common: Arc<Common>,
+    file: Arc<F>,
+    batch: Arc<Batch<F>>,
+}
+
+impl<F: DiskFile> Write<F> {
+    /// Returns the checksums of what it wrote.
+    pub(super) fn run(self) -> Result<Vec<u8>> {
+        let batch = &*self.batch;
+        let packed = pack(batch)?;
+        let parts = parts(batch, &packed)?;
+        let mut sums = Vec::with_capacity(batch.range.len() / BLOCK as usize * CHECKSUM)?;
+        let blocks = parts.iter().flat_map(|part| part.chunks(BLOCK as usize));
+        for (block, position) in blocks.zip(batch.range.clone().step_by(BLOCK as usize)) {
+            sums.extend_from_slice(&batch.segment.checksum(position, block))?;
+        }
+        self.file.write(batch.range.start.into(), &parts)?;
+        self.common.health.writer_is_working();
+        Ok(sums)
+    }
+}
+
+/// A segment with data that is not yet both described and durable, or with room for more.
+pub(super) struct OpenSegment<D: Disk> {
+    pub(super) segment: Arc<Segment<D::File>>,
+    pub(super) stream: Stream,
+    name: FileName,
+    /// Held only from a write until its commit, so that an idle cache allows `remount,ro`.
+    handle: Option<Arc<D::File>>,
+    /// Those that no summary page has yet.
+    entries: Vec<SummaryEntry>,
+    /// Whether any of those overrides an entry that may be on the disk.
+    replaces: bool,
+    summary_pages: u32,
+    /// Data before these has its checksums and summary written, and is durable.
+    summarised: u32,
+    committed: u32,
+    /// Whether it is complete, and open to eviction.
+    finished: bool,
+}
+
+impl<D: Disk> OpenSegment<D> {
+    /// Readies `file` for the segment of its first batch.
+    pub(super) fn new(store: &Store<D>, batch: &Batch<D::File>, file: SegmentFile) -> Result<Self> {
+        let (name, geometry) = (FileName::Segment(file.number), file.geometry);
+        let checksums = Bytes::zeros(geometry.data_start() as usize)?;
+        let handle = new_arc(store.disk.open(name, Mode::Write)?)?;
+        if handle.size() == u64::from(geometry.size()) {
+            // After a crash, the old summary would describe data that has been overwritten.
+            let blank = checksums.get(..BLOCK as usize).ok_or(EINVAL)?;
+            handle.write(geometry.summary_position(0).ok_or(EINVAL)?.into(), &[blank])?;
+            handle.sync()?;
+        } else {
+            handle.allocate(geometry.size().into())?;
+        }
+        let reader = new_arc(store.disk.open(name, Mode::Read)?)?;
+        store.segments.change(&batch.segment, |state| {
+            (state.file, state.checksums) = (Some((file, reader)), checksums)
+        });
+        Ok(Self {
+            segment: batch.segment.clone(),
+            stream: batch.stream,
+            name,
+            handle: Some(handle),
+            entries: Vec::new(),
+            replaces: false,
+            summary_pages: 0,
+            summarised: geometry.data_start(),
+            committed: geometry.data_start(),
+            finished: false,
+        })
+    }
+
+    fn handle(&mut self, disk: &D) -> Result<&Arc<D::File>> {
+        let handle = match self.handle.take() {
+            Some(handle) => handle,
+            None => new_arc(disk.open(self.name, Mode::Write)?)?,
+        };
+        Ok(self.handle.insert(handle))
+    }
+
+    pub(super) fn prepare_write(
+        &mut self,
+        store: &Store<D>,
+        batch: &Arc<Batch<D::File>>,
+    ) -> Result<Write<D::File>> {
+        Ok(Write {
+            common: store.common.clone(),
+            file: self.handle(&store.disk)?.clone(),
+            batch: batch.clone(),
+        })
+    }
+
+    /// Lets readers find a batch on the disk. Batches must be passed in their order.
+    pub(super) fn note_written(&mut self, batch: &Batch<D::File>, sums: &[u8]) -> Result {
+        self.entries.reserve(batch.pieces.len())?;
+        let start = Geometry::checksum_position(batch.range.start) as usize;
+        let mut state = self.segment.state.lock();
+        state
+            .checksums
+            .get_mut(start..start + sums.len())
+            .ok_or(EINVAL)?
+            .copy_from_slice(sums);
+        drop(state);
+        for piece in &batch.pieces {
+            self.entries.push(piece.entry)?;
+            self.replaces |= piece.replaces;
+        }
+        self.segment.written.store(batch.range.end, Release);
+        Ok(())
+    }
+
+    /// Writes the checksums and summary pages for all the data so far.
+    pub(super) fn summarise(&mut self, store: &Store<D>) -> Result {
+        if self.entries.is_empty() {
+            return Ok(());
+        }
+        let (segment, written) = (self.segment.clone(), self.segment.written());
+        let table = whole_blocks(
+            &(Geometry::checksum_position(self.summarised)..Geometry::checksum_position(written)),
+        );
+        let mut sums = Bytes::zeros(table.len())?;
+        sums.copy_from_slice(
+            segment
+                .state
+                .lock()
+                .checksums
+                .get(table.start as usize..table.end as usize)
+                .ok_or(EINVAL)?,
+        );
+
+        let count = self.entries.len().div_ceil(SummaryPage::CAPACITY);
+        let mut pages = Bytes::zeros(count * BLOCK as usize)?;
+        let contents = (self.summary_pages..).zip(self.entries.chunks(SummaryPage::CAPACITY));
+        for (out, (page, entries)) in pages.rchunks_mut(BLOCK as usize).zip(contents) {
+            SummaryPage::encode(
+                out,
+                store.common.secret,
+                segment.geometry,
+                page,
+                segment.sequence,
+                entries,
+            )
+            .ok_or(EINVAL)?;
+        }
+        let total = self.summary_pages + count as u32;
+        let position = segment
+            .geometry
+            .summary_position(total - 1)
+            .filter(|&position| position >= written);
+
+        let replaces = core::mem::take(&mut self.replaces);
+        let handle = self.handle(&store.disk)?;
+        handle.write(table.start.into(), &[&sums])?;
+        if replaces {
+            // A summary that outran its data would hide the older copy, which is sound.
+            handle.sync()?;
+        }
+        handle.write(position.ok_or(EINVAL)?.into(), &[&pages])?;
+        (self.summary_pages, self.summarised) = (total, written);
+        self.entries.clear();
+        Ok(())
+    }
+
+    /// Makes what has been summarised durable. Returns the file's disk space if there was any.
+    pub(super) fn sync(&mut self) -> Result<Option<u64>> {
+        let Some(handle) = self.handle.take() else {
+            return Ok(None);
+        };
+        handle.sync()?;
+        self.committed = self.summarised;
+        Ok(Some(handle.allocated()))
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.finished && self.handle.is_none()
+    }
+
+    /// Where the data that is durable ends, if there is any.
+    pub(super) fn committed(&self) -> Option<u32> {
+        Some(self.committed).filter(|&end| end > self.segment.geometry.data_start())
+    }
+
+    /// Completes it if it is sealed and has all its data written.
+    pub(super) fn finish_if_sealed(&mut self, store: &Store<D>) -> Result {
+        if !self.finished && self.segment.end.load(Acquire) == self.segment.written() {
+            self.summarise(store)?;
+            self.finish(store);
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(&mut self, store: &Store<D>) {
+        if !core::mem::replace(&mut self.finished, true) {
+            (store.segments).change(&self.segment, |state| state.checksums = Bytes::new());
+            store.policy.with(|policy| policy.sealed(self.segment.number));
+        }
+    }
+}
+
+/// Copies the pieces that are not aligned into whole blocks, leaving the others out.
+fn pack<F>(batch: &Batch<F>) -> Result<Bytes> {
+    let len = batch.packed_len();
+    let (mut packed, mut left_out) = (Bytes::with_capacity(len)?, 0);
+    for piece in &batch.pieces {
+        if piece.aligned {
+            left_out += piece.part.len();
+        } else {
+            packed.pad_to((piece.entry.position - batch.range.start) as usize - left_out)?;
+            packed.extend_from_slice(piece.bytes())?;
+        }
+    }
+    packed.pad_to(len)?;
+    Ok(packed)
+}
+
+/// The batch in order: the aligned pieces from where they are, with the packed blocks between.
+fn parts<'a, F>(batch: &'a Batch<F>, mut packed: &'a [u8]) -> Result<Vec<&'a [u8]>> {
+    let mut parts = Vec::new();
+    let mut position = batch.range.start;
+    for piece in batch.pieces.iter().filter(|piece| piece.aligned) {
+        let between;
+        (between, packed) = packed
+            .split_at_checked((piece.entry.position - position) as usize)
+            .ok_or(EINVAL)?;
+        parts.extend_from_slice(&[between, piece.bytes()])?;
+        position = piece.entry.position + piece.part.len() as u32;
+    }
+    parts.push(packed)?;
+    parts.retain(|part| !part.is_empty());
+    Ok(parts)
+}

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Drives the module's store as its backend does, over a disk that keeps no data.
+
+use crate::hollow::{HollowDisk, Zeros};
+use crate::platform::{machine, SECOND};
+use crate::store::{
+    by_chunk, fill,
+    limits::{Settings, Thresholds},
+    metrics::Count,
+    read,
+    Identity, Mount, Name, Object, Refusal, Store, Version, Writer,
+};
+use crate::trace::{Read, Trace, BLOCK, MIB};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{atomic::Ordering::Relaxed, Arc};
+
+/// The most that one hit asks of the store, as netfs cuts longer reads too.
+const LONGEST_HIT: u64 = 16 * MIB;
+
+/// What became of a trace.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// The blocks hit in each phase.
+    pub(crate) hits: Vec<u64>,
+    pub(crate) filled_blocks: u64,
+    pub(crate) carried_blocks: u64,
+    /// All that the disk was given, tables and summaries included.
+    pub(crate) written_bytes: u64,
+    pub(crate) policy_memory: usize,
+}
+
+/// Replays `trace` through an empty cache of `size` bytes.
+///
+/// A fill arrives once `fill_delay` more bytes have been read, or at the end of its phase.
+pub(crate) fn replay(trace: &Trace, size: u64, fill_delay: u64) -> Outcome {
+    let mut cache = Cache::new(trace, size);
+    let mut outcome = Outcome::default();
+    for phase in &trace.phases {
+        let mut hits = 0;
+        for read in &phase.reads {
+            hits += cache.read(read);
+            cache.complete_fills(fill_delay);
+        }
+        cache.complete_fills(0);
+        outcome.hits.push(hits / BLOCK);
+    }
+    cache.writer.step(true);
+    outcome.filled_blocks = cache.bytes_filled / BLOCK;
+    outcome.carried_blocks = cache.store.common.metrics.get(Count::CarriedBytes) / BLOCK;
+    outcome.written_bytes = cache.disk.traffic.bytes_written.load(Relaxed);
+    outcome.policy_memory = cache.store.policy.with(|policy| policy.memory());
+    outcome
+}
+
+struct File {
+    key: [u8; 4],
+    name: Name,
+    /// A trace does not say, so the file ends with its furthest read.
+    size: u64,
+}
+
+impl File {
+    fn version(&self) -> Version<'static> {
+        Version {
+            stamp: b"1",
+            size: self.size,
+        }
+    }
+}
+
+/// Data on its way from the server.
+struct Fill {
+    /// `Cache::bytes_read` at the miss.
+    asked_at: u64,
+    file: usize,
+    bytes: Range<u64>,
+}
+
+struct Cache {
+    disk: HollowDisk,
+    store: Arc<Store<HollowDisk>>,
+    writer: Writer<HollowDisk>,
+    mount: Mount,
+    files: Vec<File>,
+    /// Also the clock: a byte takes a nanosecond.
+    bytes_read: u64,
+    bytes_filled: u64,
+    fills: VecDeque<Fill>,
+}
+
+impl Cache {
+    fn new(trace: &Trace, size: u64) -> Self {
+        machine::reset_random();
+        machine::set_time(SECOND);
+        let settings = Settings {
+            size,
+            // Enough that the disk is always the limit.
+            memory: 256 * MIB + size / 16,
+            blocks: Thresholds::DEFAULT,
+            inodes: Thresholds::DEFAULT,
+            nocull: false,
+        };
+        let disk = HollowDisk::new();
+        let writer = Writer::open(disk.clone(), settings, || ()).expect("the disk cannot fail");
+        let store = writer.store().clone();
+        let mount = store.mount(b"trace", b"").expect("a new cache has room");
+        let mut files = Vec::new();
+        for read in trace.reads() {
+            for number in files.len() as u32..=read.file {
+                let key = number.to_le_bytes();
+                let name = store.index.name(mount.volume(), &key);
+                files.push(File { key, name, size: 0 });
+            }
+            let size = &mut files[read.file as usize].size;
+            *size = read.blocks.end.saturating_mul(BLOCK).max(*size);
+        }
+        Self {
+            disk,
+            store,
+            writer,
+            mount,
+            files,
+            bytes_read: 0,
+            bytes_filled: 0,
+            fills: VecDeque::new(),
+        }
+    }
+
+    fn object(&self, file: usize) -> Option<Arc<Object>> {
+        let file = &self.files[file];
+        self.store.index.find_version(&file.name, file.version())
+    }
+
+    /// Whether the start of `bytes` is cached, and the part of them that is like it.
+    fn first_part(&self, object: Option<&Arc<Object>>, bytes: &Range<u64>) -> (bool, Range<u64>) {
+        let run = object.and_then(|object| {
+            self.store.log.flush_assemblies(object, bytes);
+            object.cached_run(bytes.clone())
+        });
+        match run {
+            Some(run) if run.start <= bytes.start => {
+                (true, bytes.start..run.end.min(bytes.start + LONGEST_HIT))
+            }
+            run => (false, bytes.start..run.map_or(bytes.end, |run| run.start)),
+        }
+    }
+
+    /// Serves a request, and returns the bytes that hit.
+    fn read(&mut self, read: &Read) -> u64 {
+        let file = read.file as usize;
+        let (object, mut hits) = (self.object(file), 0);
+        let mut rest = read.blocks.start * BLOCK..read.blocks.end.saturating_mul(BLOCK);
+        while !rest.is_empty() {
+            let (cached, bytes) = self.first_part(object.as_ref(), &rest);
+            let len = bytes.end - bytes.start;
+            rest.start = bytes.end;
+            self.bytes_read += len;
+            machine::set_time(SECOND + self.bytes_read);
+            let File { key, name, .. } = &self.files[file];
+            if let Some(object) = object.clone().filter(|_| cached) {
+                let done = |_: &_, _: &mut _, result, _| assert_eq!(result, Ok(()));
+                let (pages, now) = (Zeros(len as usize), machine::now());
+                read::start(self.store.clone(), object, bytes.start, pages, now, done);
+                hits += len;
+            } else if self.files[file].version().fits(key)
+                && self.store.policy.admit(name, bytes.clone(), false)
+            {
+                self.fills.push_back(Fill {
+                    asked_at: self.bytes_read,
+                    file,
+                    bytes,
+                });
+            }
+        }
+        hits
+    }
+
+    fn complete_fills(&mut self, delay: u64) {
+        while self
+            .fills
+            .front()
+            .is_some_and(|fill| self.bytes_read - fill.asked_at >= delay)
+        {
+            let Some(Fill { file, bytes, .. }) = self.fills.pop_front() else {
+                break;
+            };
+            for mut rest in by_chunk(bytes) {
+                while !rest.is_empty() {
+                    // The page cache would have merged a second miss with the first.
+                    let (cached, part) = self.first_part(self.object(file).as_ref(), &rest);
+                    rest.start = part.end;
+                    if !cached && self.fill(file, &part) == Err(Refusal::Busy) {
+                        self.writer.step(true);
+                        _ = self.fill(file, &part);
+                    }
+                }
+                while self.writer.step(false) == Some(0) {}
+            }
+        }
+    }
+
+    fn fill(&mut self, file: usize, bytes: &Range<u64>) -> Result<(), Refusal> {
+        let (store, file) = (&self.store, &self.files[file]);
+        let Some(lane) = store.policy.placement(&file.name, bytes.start) else {
+            return Ok(());
+        };
+        let identity = Identity {
+            volume: self.mount.volume(),
+            key: &file.key,
+            name: file.name,
+        };
+        let staged = fill::stage(store, &Zeros(0), 0, bytes.clone(), file.size)?;
+        fill::insert(store, identity, file.version(), None, lane, &staged)?;
+        self.bytes_filled += bytes.end - bytes.start;
+        Ok(())
+    }
+}

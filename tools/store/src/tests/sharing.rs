@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What hits have in common, and so would fight over on many CPUs.
+
+use crate::platform::{
+    machine::{self, Event, Events},
+    now,
+    prelude::*,
+};
+use crate::store::{limits::MIB, read, streams::Stream, Lane, Object, ReadError};
+use crate::testing::{
+    disk::Medium,
+    rig::{filled, settings, File, Rig},
+};
+
+const FILES: usize = 32;
+const PASSES: usize = 32;
+
+/// The locks and atomic writes for each hit that every file needs, wherever it lies.
+fn cache_wide_events(size: u64) -> Result<f64> {
+    // Each file has a segment to itself.
+    let mut rig = Rig::open(Medium::new(0)?, settings(256 * MIB, 64 * MIB))?;
+    let (source, mut objects) = (filled(1, size as usize)?, std::vec::Vec::new());
+    for file in (0..FILES).map(|number| File::new(number, 0, size)) {
+        rig.fill(&file, 0..size, Lane::Main, &source)?;
+        rig.store.log.seal(Stream::Main);
+        objects.push(rig.find(&file).ok_or(ENOENT)?);
+    }
+    rig.commit();
+    let hits = |object: &Arc<Object>, count| {
+        for _ in 0..count {
+            let done = |_: &_, pages: &mut Bytes, result: Result<(), ReadError>, _| {
+                assert!(result == Ok(()) && **pages == [1; 4096]);
+            };
+            let pages = Bytes::zeros(4096).expect("there is memory");
+            read::start(rig.store.clone(), object.clone(), 0, pages, now(), done);
+        }
+    };
+    objects.iter().for_each(|object| hits(object, 1));
+    let of_the_disk = machine::events_of(|| drop(rig.medium.state.lock()));
+    let per_file = objects.iter().map(|object| machine::events_of(|| hits(object, PASSES)));
+    let per_file: std::vec::Vec<Events> = per_file.collect();
+    let is_cache_wide = |key: &(Event, usize)| {
+        let users = per_file.iter().filter(|events| events.contains_key(key));
+        key.0 != Event::Allocation && !of_the_disk.contains_key(key) && users.count() > FILES / 4
+    };
+    let events = per_file.iter().flatten().filter(|(key, _)| is_cache_wide(key));
+    Ok(events.map(|(_, &count)| count).sum::<u64>() as f64 / (FILES * PASSES) as f64)
+}
+
+#[test]
+fn a_hit_seldom_takes_a_cache_wide_lock_or_writes_a_shared_atomic() -> Result {
+    for size in [4096, MIB] {
+        let events = cache_wide_events(size)?;
+        assert!(events < 0.1, "{events} a hit, in files of {size} bytes");
+    }
+    Ok(())
+}

@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's store with many threads at once, in the orders that `shuttle` picks from a seed.
+
+#[path = "../../../rust"]
+#[allow(dead_code, unused_imports, reason = "the rest of the module uses more")]
+mod module {
+    pub(crate) mod store;
+    pub(crate) mod testing;
+}
+mod platform;
+
+use module::{store, testing};
+use platform::{machine, prelude::*, SECOND};
+use shuttle::{
+    self as runtime,
+    rand::{thread_rng, Rng},
+    scheduler::{PctScheduler, RandomScheduler, Scheduler},
+    thread,
+};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use store::{
+    disk::{Disk, Job, Mode, Space, Task, Transfer},
+    fill,
+    format::{FileName, BLOCK},
+    limits::{MIB, MIN_MEMORY},
+    metrics::Count,
+    read, Identity, Lane, Mount, ReadError, Store, Writer,
+};
+use testing::{
+    disk::{Medium, SimulatedDisk, SimulatedFile},
+    rig::{filled, settings, File},
+};
+
+const FILES: usize = 8;
+const ACTIONS: usize = 16;
+/// What is stored of each file. A few dozen fills make the cache evict.
+const LEN: u64 = 256 << 10;
+
+/// A simulated disk whose every job has a thread of its own.
+#[derive(Clone)]
+struct Threaded {
+    medium: Arc<Medium>,
+    /// Under `std`'s lock, as `shuttle` runs one thread at a time and never switches within it.
+    workers: Arc<std::sync::Mutex<std::vec::Vec<thread::JoinHandle<()>>>>,
+}
+
+impl Threaded {
+    fn plain(&self) -> SimulatedDisk {
+        SimulatedDisk(self.medium.clone())
+    }
+
+    fn spawn(&self, job: impl FnOnce(SimulatedDisk) + Send + 'static) {
+        let disk = self.plain();
+        let worker = thread::spawn(|| job(disk));
+        self.workers.lock().unwrap().push(worker);
+    }
+
+    fn drain(&self) {
+        let next = || self.workers.lock().unwrap().pop();
+        std::iter::from_fn(next).for_each(|worker| worker.join().unwrap());
+    }
+}
+
+impl Disk for Threaded {
+    type File = SimulatedFile;
+    type Pages = Bytes;
+
+    fn open(&self, name: FileName, mode: Mode) -> Result<SimulatedFile> {
+        self.plain().open(name, mode)
+    }
+
+    fn remove(&self, name: FileName) -> Result {
+        self.plain().remove(name)
+    }
+
+    fn list(&self) -> Result<Vec<FileName>> {
+        self.plain().list()
+    }
+
+    fn space(&self) -> Result<Space> {
+        self.plain().space()
+    }
+
+    fn is_frozen(&self) -> bool {
+        false
+    }
+
+    fn defer<J: Job>(&self, task: Task<J>) {
+        self.spawn(|disk| disk.defer(task));
+    }
+
+    fn transfer<J: Job<Pages = Bytes>>(
+        &self,
+        task: Task<J>,
+        transfers: Vec<Transfer<SimulatedFile>>,
+        nowait: bool,
+    ) {
+        self.spawn(move |disk| disk.transfer(task, transfers, nowait));
+    }
+}
+
+/// What all the runs of one test did, to show that they met what they are for.
+#[derive(Default)]
+struct Tally {
+    hits: AtomicU64,
+    evictions: AtomicU64,
+    carried: AtomicU64,
+}
+
+/// One version of a file, and the byte that fills it. Odd files are large, and even ones packed.
+fn version_of(number: usize, version: usize) -> (File, u8) {
+    let size = if number % 2 == 1 { MIB } else { LEN - 100 };
+    (File::new(number, version, size), (1 + 2 * number + version) as u8)
+}
+
+#[derive(Clone)]
+struct Client {
+    store: Arc<Store<Threaded>>,
+    mount: Arc<Mount>,
+    tally: Arc<Tally>,
+}
+
+impl Client {
+    fn open(disk: &Threaded, tally: &Arc<Tally>) -> (Self, Writer<Threaded>) {
+        let writer = Writer::open(disk.clone(), settings(6 * MIB, MIN_MEMORY), || ()).unwrap();
+        let store = writer.store().clone();
+        let mount = Arc::new(store.mount(b"volume", b"").unwrap());
+        let tally = tally.clone();
+        (Self { store, mount, tally }, writer)
+    }
+
+    fn identity<'a>(&'a self, file: &'a File) -> Identity<'a> {
+        file.identity(&self.store, &self.mount)
+    }
+
+    fn fill(&self, file: &File, byte: u8) {
+        let (store, source) = (&*self.store, filled(byte, LEN as usize).unwrap());
+        let lane = [Lane::Main, Lane::Probation][thread_rng().gen_range(0..2)];
+        if let Ok(staged) = fill::stage(store, &source, 0, 0..LEN.min(file.size), file.size) {
+            _ = fill::insert(store, self.identity(file), file.version(), None, lane, &staged);
+        }
+    }
+
+    /// Starts a hit, which may fail only because the data has gone.
+    fn read(&self, file: &File, byte: u8) {
+        let (store, name) = (&self.store, self.identity(file).name);
+        let Some(object) = store.index.find_version(&name, file.version()) else {
+            return;
+        };
+        let offset = thread_rng().gen_range(0..LEN / u64::from(BLOCK) - 2) * u64::from(BLOCK);
+        let (pages, tally) = (filled(0xa5, 2 * BLOCK as usize).unwrap(), self.tally.clone());
+        let done = move |_: &_, pages: &mut Bytes, result, _| match result {
+            Ok(()) => {
+                assert!(pages.iter().all(|&got| got == byte), "a wrong byte");
+                tally.hits.fetch_add(1, Relaxed);
+            }
+            Err(error) => assert_eq!(error, ReadError::Gone),
+        };
+        store.log.flush_assemblies(&object, &(0..LEN));
+        read::start(store.clone(), object, offset, pages, SECOND, done);
+    }
+
+    fn act(&self) {
+        let (mut random, store) = (thread_rng(), &self.store);
+        let number = random.gen_range(0..FILES);
+        let (file, byte) = version_of(number, usize::from(random.gen_ratio(1, 8)));
+        match random.gen_range(0..20) {
+            0 => _ = store.index.invalidate(self.identity(&file)),
+            1 if number % 4 == 0 => _ = store.index.pin(self.identity(&file), file.version()),
+            2 | 3 => store.sync().unwrap(),
+            4 => _ = store.configure(settings(random.gen_range(5..8) * MIB, MIN_MEMORY)),
+            5..=12 => self.fill(&file, byte),
+            _ => self.read(&file, byte),
+        }
+    }
+
+    /// The bytes that each version of each file has in the cache.
+    fn residents(&self) -> std::vec::Vec<u64> {
+        let resident = |(file, _): (File, u8)| {
+            let name = self.identity(&file).name;
+            let object = self.store.index.find_version(&name, file.version());
+            object.map_or(0, |object| object.resident(0..file.size))
+        };
+        (0..2 * FILES).map(|index| resident(version_of(index / 2, index % 2))).collect()
+    }
+}
+
+/// Three clients, the writer and the disk's workers, until a stop. Then a restart.
+fn run(tally: &Arc<Tally>) {
+    machine::reset_random();
+    machine::set_time(SECOND);
+    let disk = Threaded {
+        medium: Medium::new(0).unwrap(),
+        workers: Arc::default(),
+    };
+    let (client, writer) = Client::open(&disk, tally);
+    let writer = thread::spawn(|| writer.run());
+    let clients = [(); 3].map(|()| client.clone());
+    let clients = clients.map(|own| thread::spawn(move || (0..ACTIONS).for_each(|_| own.act())));
+    clients.into_iter().for_each(|own| own.join().unwrap());
+    disk.drain();
+    client.store.finish();
+    writer.join().unwrap();
+    disk.drain();
+
+    let (usage, common) = (client.store.usage(), &client.store.common);
+    let residents = client.residents();
+    assert_eq!(usage.cached_bytes, residents.iter().sum::<u64>());
+    assert_eq!((usage.pending_bytes, common.memory.staging.get()), (0, 0));
+    assert!(disk.medium.state.lock().used() <= usage.disk_limit);
+    assert_eq!(common.metrics.get(Count::IoErrors), 0);
+    tally.evictions.fetch_add(common.metrics.get(Count::EvictedSegments), Relaxed);
+    tally.carried.fetch_add(common.metrics.get(Count::CarriedBytes), Relaxed);
+
+    let (again, _writer) = Client::open(&disk, tally);
+    for (file, byte) in (0..2 * FILES).map(|index| version_of(index / 2, index % 2)) {
+        again.read(&file, byte);
+    }
+    disk.drain();
+    // A smaller cache evicts as it starts, and a segment that was evicted can come back.
+    if again.store.common.metrics.get(Count::EvictedSegments) == 0 {
+        let mut both = residents.into_iter().zip(again.residents());
+        assert!(both.all(|(before, after)| before <= after), "a stop lost data");
+    }
+}
+
+fn explore(scheduler: impl Scheduler + 'static) {
+    let mut config = shuttle::Config::new();
+    (config.stack_size, config.silence_warnings) = (1 << 20, true);
+    let tally = Arc::new(Tally::default());
+    let shared = tally.clone();
+    shuttle::Runner::new(scheduler, config).run(move || run(&shared));
+    for count in [&tally.hits, &tally.evictions, &tally.carried] {
+        assert!(count.load(Relaxed) > 0);
+    }
+}
+
+#[test]
+fn in_random_order() {
+    explore(RandomScheduler::new_from_seed(1, 60));
+}
+
+/// Threads mostly run on until they block, so one can fall far behind the others.
+#[test]
+fn by_random_priority() {
+    explore(PctScheduler::new_from_seed(1, 4, 60));
+}
