@@ -88,6 +88,8 @@ pub(crate) struct Folios {
     span: Span,
     written: Coverage,
     filled: bool,
+    /// Whether the client lets its folios be up to date before they are unlocked.
+    usable_while_locked: bool,
     done: bindings::netfs_io_terminated_t,
     done_data: *mut c_void,
 }
@@ -103,12 +105,14 @@ impl Folios {
         iter: *const bindings::iov_iter,
         done: bindings::netfs_io_terminated_t,
         done_data: *mut c_void,
+        usable_while_locked: bool,
     ) -> Self {
         Self {
             // SAFETY: Netfs keeps the folios and their queue until the read is completed.
             span: unsafe { Span::from_raw(iter) },
             written: Coverage::default(),
             filled: false,
+            usable_while_locked,
             done,
             done_data,
         }
@@ -180,6 +184,11 @@ impl Folios {
 
 impl Drop for Folios {
     fn drop(&mut self) {
+        if self.filled && self.usable_while_locked {
+            // A reader who is not waiting yet then need not sleep until netfs's worker has run.
+            // SAFETY: By the type invariant they are still locked, and every byte is written.
+            unsafe { bindings::larder_iter_mark_uptodate(&self.span.0) };
+        }
         // Never a short count: NFS mishandles the retry of a partial read.
         let result = if self.filled {
             self.len() as isize

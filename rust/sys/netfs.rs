@@ -18,6 +18,7 @@ use super::{
     client::Client,
     folios::Folios,
     cookie::Cookie,
+    inode::Inode,
     memory::{gfp, NoFs},
 };
 use core::marker::PhantomData;
@@ -209,8 +210,12 @@ impl<O: Operation> Callbacks<O> {
     ) {
         let _nofs = NoFs::enter();
         // SAFETY: We are the issuing task, which holds the request even after the completion.
+        // Until then its locked folios keep the inode alive.
         unsafe {
-            let folios = Folios::from_raw(iter, done, done_data);
+            let request = container_of!(resources, bindings::netfs_io_request, cache_resources);
+            // NFS marks what it fetches itself. 9p's file locks would overlook a locked folio.
+            let is_nfs = Inode::from_raw((*request).inode).client() == Some(Client::Nfs);
+            let folios = Folios::from_raw(iter, done, done_data, is_nfs);
             Self::operation(resources).read(Self::cursor(resources), folios);
         }
     }

@@ -312,6 +312,33 @@ size_t larder_folioq_step(const struct folio_queue **queue, unsigned int *slot)
 	return size;
 }
 
+/*
+ * Mark the folios that an iterator covers whole, if it stands at the start of
+ * one. A reader could not drop a folio behind it while that is still locked.
+ */
+void larder_iter_mark_uptodate(const struct iov_iter *iter)
+{
+	size_t left = iov_iter_count(iter), offset;
+	unsigned int slot;
+	const struct folio_queue *queue = larder_iter_folios(iter, &slot, &offset);
+
+	while (queue && left && !offset) {
+		struct folio *folio;
+
+		if (slot >= folioq_nr_slots(queue)) {
+			queue = queue->next;
+			slot = 0;
+			continue;
+		}
+		folio = folioq_folio(queue, slot++);
+		if (!folio || folio_test_dropbehind(folio) ||
+		    check_sub_overflow(left, folio_size(folio), &left))
+			return;
+		flush_dcache_folio(folio);
+		folio_mark_uptodate(folio);
+	}
+}
+
 umode_t larder_inode_mode(const struct inode *inode)
 {
 	return READ_ONCE(inode->i_mode);

@@ -82,6 +82,7 @@ size_t larder_iter_visit(struct iov_iter *iter, void *context,
 const struct folio_queue *larder_iter_folios(const struct iov_iter *iter, unsigned int *slot,
 					     size_t *offset);
 size_t larder_folioq_step(const struct folio_queue **queue, unsigned int *slot);
+void larder_iter_mark_uptodate(const struct iov_iter *iter);
 
 /* Inodes */
 umode_t larder_inode_mode(const struct inode *inode);

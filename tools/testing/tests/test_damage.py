@@ -183,8 +183,9 @@ def whole_directory_removed_while_running(g):
     shutil.rmtree(g.cache.dir / "larder")
     old.read()
     new.read()
+    commit()
+    new.read_until_local()
     g.cache.reload(size="64M")
-    assert new.read() == new.bytes
     assert new.read() == 0
 
 
@@ -202,4 +203,5 @@ def segment_being_filled_is_replaced(g):
     for _ in range(3):
         new.read()
         commit()
-    assert new.read() == old.read() == 0
+    assert new.read() == 0
+    assert (old.read(), old.read()) == (old.bytes, 0)

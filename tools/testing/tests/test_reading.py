@@ -142,7 +142,7 @@ def folio_sizes_need_not_match(g):
 
 @test(each=["nfs3", "nfs4.2"])
 def hit_from_memory_does_not_put_the_reader_to_sleep(g, protocol):
-    """The first read of a small file brings all of it into a window."""
+    """The first read of a small file brings all of it into memory."""
     pages = 200
     g.cache.load()
     share = g.share(protocol)
