@@ -17,18 +17,22 @@ use kernel::alloc::KBox;
 
 pub(crate) struct LocalDisk {
     pub(crate) home: Pin<KBox<Home>>,
-    workers: Queue,
+    readers: Queue,
+    writers: Queue,
 }
 
 impl LocalDisk {
     pub(crate) fn new(home: Pin<KBox<Home>>) -> Result<Self> {
-        let workers = Queue::new(c"larder-io")?;
-        Ok(Self { home, workers })
+        Ok(Self {
+            home,
+            readers: Queue::new(c"larder-read")?,
+            writers: Queue::new(c"larder-out")?,
+        })
     }
 
     /// Waits for workers that have completed their reads to let go of the store.
     pub(crate) fn drain(&self) {
-        self.workers.drain();
+        self.readers.drain();
     }
 }
 
@@ -74,7 +78,11 @@ impl Disk for LocalDisk {
     }
 
     fn defer<J: Job>(&self, task: Task<J>) {
-        self.workers.defer(task);
+        self.readers.defer(task);
+    }
+
+    fn defer_for_writer<J: Job>(&self, task: Task<J>) {
+        self.writers.defer(task);
     }
 
     fn transfer<J: Job<Pages = Folios>>(
@@ -83,7 +91,7 @@ impl Disk for LocalDisk {
         transfers: Vec<Transfer<File>>,
         nowait: bool,
     ) {
-        self.workers.transfer(task, transfers.0, nowait);
+        self.readers.transfer(task, transfers.0, nowait);
     }
 }
 

@@ -54,7 +54,12 @@ impl Cache {
     }
 
     /// Counts data that was not stored, for fscache too, and returns the reason for its event.
-    pub(super) fn count_drop(&self, refusal: Refusal, bytes: u64, file_is_stored: bool) -> &'static CStr {
+    pub(super) fn count_drop(
+        &self,
+        refusal: Refusal,
+        bytes: u64,
+        file_is_stored: bool,
+    ) -> &'static CStr {
         match refusal {
             Refusal::Space if file_is_stored => fscache::count_no_write_space(),
             Refusal::Space => fscache::count_no_create_space(),

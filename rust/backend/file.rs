@@ -3,18 +3,20 @@
 //! A file that fscache has looked up, and the coherency of what is stored of it.
 
 use super::{
+    cache::Cache,
     generation::{Epoch, Generation},
     lease::Purges,
     stamp::Stamp,
     streak::{Streak, NARROWEST},
-    cache::Cache,
 };
 use crate::{
     local_disk::LocalDisk,
-    store::{fill, read::Handle, Store, Identity, Lane, Lookup, Name, Object, Refusal, Staged, Volume},
+    store::{
+        fill, read::Handle, Identity, Lane, Lookup, Name, Object, Refusal, Staged, Store, Volume,
+    },
     sys::{
-        errno::ESTALE,
         cookie::Cookie,
+        errno::ESTALE,
         memory::gfp,
         netfs::{ReadAhead, ReadRequest, Request},
         thread::now,
@@ -167,12 +169,16 @@ impl CachedFile {
         if first || !state.object.as_ref().is_some_and(|object| object.is_live()) {
             let reason;
             (state.object, reason) = match store
-                .index.lookup(this.identity(request.cookie()), stamp.version())
+                .index
+                .lookup(this.identity(request.cookie()), stamp.version())
             {
                 Lookup::Found(object) => (Some(object), c"found"),
                 Lookup::Absent => (None, c"absent"),
                 // A pin passes to a new, empty object.
-                Lookup::Changed => (store.index.find_version(&this.name, stamp.version()), c"changed"),
+                Lookup::Changed => (
+                    store.index.find_version(&this.name, stamp.version()),
+                    c"changed",
+                ),
             };
             if first {
                 state.whole = Span::new(inode, request.id(), 0, stamp.size);
@@ -252,9 +258,14 @@ impl CachedFile {
             .filter(|_| !request.inode().has_writer())
             .ok_or(Refusal::Stale)?;
         let (file, known) = (self.identity(request.cookie()), state.object.as_ref());
-        state.object = Some(
-            fill::insert(&self.cache.store, file, stamp.version(), known, lane, staged)?,
-        );
+        state.object = Some(fill::insert(
+            &self.cache.store,
+            file,
+            stamp.version(),
+            known,
+            lane,
+            staged,
+        )?);
         Ok(())
     }
 

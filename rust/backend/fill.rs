@@ -101,7 +101,11 @@ impl Parked for Fill {
                     .includes(&file.name)
                     .then_some(Lane::Main)
             };
-            if let Some(lane) = store.policy.placement(&file.name, part.start).or_else(insisted) {
+            if let Some(lane) = store
+                .policy
+                .placement(&file.name, part.start)
+                .or_else(insisted)
+            {
                 let staged = stage(store, &self.write, from, part.clone(), size)?;
                 file.insert(request, epoch, lane, &staged)?;
                 self.stored += len;

@@ -157,7 +157,11 @@ impl Cursor {
         let view =
             confirmed.then(|| CachedFile::view(file, request, read.file_size(), &mut self.ticket));
         let Some(view) = view.flatten() else {
-            store.common.metrics.flows.add(Flow::Bypassed, wanted.end - offset);
+            store
+                .common
+                .metrics
+                .flows
+                .add(Flow::Bypassed, wanted.end - offset);
             trace::bypass(|| {
                 (
                     span(offered),
@@ -228,7 +232,10 @@ impl Cursor {
         let (metrics, mut timer) = (&file.cache.store.common.metrics, Timer::new(decided));
         fscache::count_read();
         trace::read_start(|| (metrics.trace_id(&mut timer), span, c""));
-        let done = move |file: &Arc<CachedFile>, folios: &mut Folios, result: Result<(), ReadError>, ended: u64| {
+        let done = move |file: &Arc<CachedFile>,
+                         folios: &mut Folios,
+                         result: Result<(), ReadError>,
+                         ended: u64| {
             let metrics = &file.cache.store.common.metrics;
             file.count(result.map_or(Flow::Miss, |()| Flow::Hit), span.len);
             metrics.record(Timed::Read, ended.saturating_sub(decided));

@@ -7,8 +7,8 @@ use super::{cache::Cache, stamp::Stamp};
 use crate::{
     store::{Identity, Mount, Name, Object, Refusal},
     sys::{
-        errno::{ENOTUNIQ, EOPNOTSUPP},
         cookie::Cookie,
+        errno::{ENOTUNIQ, EOPNOTSUPP},
         inode::Inode,
         netfile::NetFile,
         thread::{now, SECOND},
@@ -72,7 +72,8 @@ impl<'a> Target<'a> {
     pub(crate) fn is_pinned(&self) -> bool {
         self.cache
             .store
-            .index.find(&self.name)
+            .index
+            .find(&self.name)
             .is_some_and(|object| object.is_pinned())
     }
 
@@ -111,7 +112,11 @@ impl<'a> Target<'a> {
             match store.index.pin(self.identity(), self.stamp.version()) {
                 Err(Refusal::Busy | Refusal::Stale) if now() < deadline => {
                     self.check_storing()?;
-                    store.common.pending.progress.wait(seen, Some(SECOND / 10))?;
+                    store
+                        .common
+                        .pending
+                        .progress
+                        .wait(seen, Some(SECOND / 10))?;
                 }
                 result => return Ok(result?),
             }
@@ -122,7 +127,8 @@ impl<'a> Target<'a> {
         Ok(self
             .cache
             .store
-            .index.unpin(self.identity(), self.stamp.version())?)
+            .index
+            .unpin(self.identity(), self.stamp.version())?)
     }
 
     pub(crate) fn evict(&self) {

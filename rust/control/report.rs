@@ -82,7 +82,8 @@ impl CacheReport for Stats {
         };
         writeln!(out, "state {state}")?;
         for &(flow, name) in Flow::ALL {
-            let (bytes, requests) = store.map_or((0, 0), |store| store.common.metrics.flows.get(flow));
+            let (bytes, requests) =
+                store.map_or((0, 0), |store| store.common.metrics.flows.get(flow));
             writeln!(out, "{name}_bytes {bytes}\n{name}_requests {requests}")?;
         }
         for &(count, name) in Count::ALL {
@@ -158,7 +159,8 @@ impl CacheReport for Volumes {
         cache.map_or(Ok(()), |cache| {
             cache
                 .store
-                .volumes.try_for_each(|volume| Self::line(volume, out))
+                .volumes
+                .try_for_each(|volume| Self::line(volume, out))
         })
     }
 }

@@ -2,7 +2,10 @@
 
 //! Starting and stopping the cache. All that can be refused is checked before the disk changes.
 
-use super::{config::Config, current::{Current, Transition}};
+use super::{
+    config::Config,
+    current::{Current, Transition},
+};
 use crate::{
     backend::{Backend, Cache},
     home::Home,

@@ -5,7 +5,9 @@
 
 use crate::{
     store::format::FileName,
-    sys::{directory::Directory, file::File, location::Location, memory::gfp, thread::cond_resched},
+    sys::{
+        directory::Directory, file::File, location::Location, memory::gfp, thread::cond_resched,
+    },
 };
 use kernel::{prelude::*, rbtree::RBTree, str::CString};
 

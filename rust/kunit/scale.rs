@@ -9,8 +9,8 @@ use crate::store::{
     disk::{Disk, DiskFile, Mode},
     format::{FileName, Geometry, SummaryEntry, SummaryPage, BLOCK, CHUNK},
     limits::{Settings, MIB},
-    streams::Stream,
     metrics::Timed,
+    streams::Stream,
 };
 use crate::testing::{
     disk::{Medium, SimulatedDisk},
@@ -178,7 +178,10 @@ fn measure_small_files(counts: [usize; 2]) -> Result {
 fn disk_with(count: u64, len: u32, place: impl Fn(u64) -> (u64, u64)) -> Result<Arc<Medium>> {
     let (mut rig, mut objects) = (thrifty_rig()?, Vec::new());
     for file in (0..LARGE_FILES).map(large_file) {
-        let object = rig.store.index.ensure(rig.identity(&file), file.version())?;
+        let object = rig
+            .store
+            .index
+            .ensure(rig.identity(&file), file.version())?;
         objects.push(object)?;
     }
     rig.commit();

@@ -131,9 +131,8 @@ fn join(
     staged: &Staged,
 ) -> Option<usize> {
     let offset = staged.bytes().start;
-    let holds = |assembly: &Assembly| {
-        assembly.object.id == object.id && assembly.chunk.contains(&offset)
-    };
+    let holds =
+        |assembly: &Assembly| assembly.object.id == object.id && assembly.chunk.contains(&offset);
     if let Some(index) = open.iter().position(holds) {
         // The caller must learn if the object has been dropped.
         let assembly = open.get_mut(index).filter(|_| object.is_live())?;

@@ -14,9 +14,9 @@ use super::{
     segments::Segment,
 };
 use crate::platform::prelude::*;
-use cache::{Cache, Plan};
+use cache::Cache;
 use core::ops::Range;
-use list::{Found, List, LARGEST, SMALL};
+use list::{Found, LARGEST, SMALL};
 
 /// How much of a checksum table is loaded at once for a long read. It covers 8 MiB of data.
 const CHECKSUM_RUN: u32 = 16 << 10;
@@ -96,15 +96,9 @@ impl Blocks {
         likely: u32,
         wait: Wait,
     ) -> Result<Found, ReadError> {
-        let plan = |list: &List| {
-            let needed = whole_blocks(&(wanted.start..wanted.end.max(likely)));
-            Plan {
-                ahead: list.read_ahead(wanted.start, segment.geometry.data_start()),
-                end: segment.written().min(needed.start + LARGEST),
-                needed,
-            }
-        };
-        self.0.get(segment, wanted, wait, plan)
+        let least = whole_blocks(&(wanted.start..wanted.end.max(likely)));
+        let end = segment.written().min(least.start + LARGEST);
+        self.0.get(segment, wanted, (least, end), wait)
     }
 
     /// The checksums of `blocks`, which must have been written.
@@ -141,11 +135,8 @@ impl Blocks {
         wait: Wait,
     ) -> Result<Found, ReadError> {
         let start = wanted.start - wanted.start % unit;
-        self.0.get(segment, wanted, wait, |_| Plan {
-            needed: start..start + unit,
-            ahead: 0,
-            end: segment.geometry.data_start(),
-        })
+        let end = segment.geometry.data_start().min(start + unit);
+        self.0.get(segment, wanted, (start..end, end), wait)
     }
 
     /// Has workers load the checksums of `blocks`, so that they come side by side with the data.

@@ -55,6 +55,11 @@ pub(crate) trait Disk: Send + Sync + Sized + 'static {
     /// Resumes `task` where it may wait.
     fn defer<J: Job>(&self, task: Task<J>);
 
+    /// Like [`Self::defer`], on workers that no hit ever waits behind.
+    fn defer_for_writer<J: Job>(&self, task: Task<J>) {
+        self.defer(task);
+    }
+
     /// Reads whole blocks straight into the task's pages, and then resumes it. With `nowait`, it
     /// may fail only because it would have had to wait before starting.
     fn transfer<J: Job<Pages = Self::Pages>>(

@@ -211,6 +211,9 @@ impl Health {
         }
         // The readers' wait counts, but a probe that comes late still gets a fair time.
         let began = since.max(started.saturating_sub(READ_PATIENCE / 2));
+        if !self.cache_reads.are_under_way() {
+            self.cache_reads.beat.store(began, Relaxed);
+        }
         self.read_began(Sender::Cache, None, began);
         let place = self.latest_place.load(Relaxed);
         read(Place {

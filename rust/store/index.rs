@@ -127,7 +127,10 @@ impl Index {
 
     fn with_catalog<T>(&self, action: impl FnOnce(&mut Catalog) -> T) -> T {
         let catalog = &mut *self.catalog.lock();
-        self.common.memory.index.track(catalog, Catalog::memory, action)
+        self.common
+            .memory
+            .index
+            .track(catalog, Catalog::memory, action)
     }
 
     pub(super) fn object_in(&self, slot: u32) -> Option<Arc<Object>> {
@@ -369,7 +372,12 @@ impl Index {
     }
 
     /// Adds a record of the objects file. They must come in the order of their slots.
-    pub(super) fn restore(&self, volume: &Arc<Volume>, record: &ObjectRecord<'_>, slot: u32) -> Result {
+    pub(super) fn restore(
+        &self,
+        volume: &Arc<Volume>,
+        record: &ObjectRecord<'_>,
+        slot: u32,
+    ) -> Result {
         let object = Object::new(self.label(volume, record, slot))?;
         let rival = self.with_catalog(|catalog| -> Result<_> {
             let rival = catalog.find(&object.name).cloned();
@@ -381,7 +389,14 @@ impl Index {
         })?;
         // A crash can keep a file's new record without the clearing of its old one.
         if let Some(rival) = rival {
-            self.remove(if rival.id < object.id { &rival } else { &object }, |_| true);
+            self.remove(
+                if rival.id < object.id {
+                    &rival
+                } else {
+                    &object
+                },
+                |_| true,
+            );
         }
         Ok(())
     }

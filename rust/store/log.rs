@@ -125,7 +125,10 @@ impl<F> Log<F> {
                 self.start_segment(streams, stream)?;
                 continue;
             };
-            let (offset, len) = (staged.bytes().start + u64::from(done), place.end - place.start);
+            let (offset, len) = (
+                staged.bytes().start + u64::from(done),
+                place.end - place.start,
+            );
             let (slot, chunk) = (object.slot, chunk_of(offset));
             let entry = SummaryEntry {
                 object: object.id,
@@ -140,7 +143,11 @@ impl<F> Log<F> {
             let extent = Extent::new(&entry, segment.number);
             let replaces = (self.index.extents).add(object, extent, stream == Stream::Carry)?;
 
-            let padded = if aligned { len.next_multiple_of(BLOCK) } else { len };
+            let padded = if aligned {
+                len.next_multiple_of(BLOCK)
+            } else {
+                len
+            };
             let piece = Piece {
                 entry,
                 buffer: staged.buffer().clone(),
@@ -160,7 +167,10 @@ impl<F> Log<F> {
     fn start_segment(&self, streams: &mut Streams<F>, stream: Stream) -> Result<(), AllocError> {
         self.seal_locked(streams, stream);
         let (sequence, geometry) = (self.common.new_id(), self.common.allowance.geometry());
-        streams.open(stream, self.segments.add(sequence, geometry, stream.lane())?);
+        streams.open(
+            stream,
+            self.segments.add(sequence, geometry, stream.lane())?,
+        );
         Ok(())
     }
 

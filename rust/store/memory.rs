@@ -65,7 +65,8 @@ impl Memory {
     /// More than the disk can write soon would only delay commits.
     pub(crate) fn staging_limit(&self) -> u64 {
         let useful = 2 * self.write_depth.load(Relaxed);
-        self.budget().staging + useful.min(self.unused_by_index() / 4)
+        let own = self.budget().staging;
+        useful.clamp(own, own + self.unused_by_index() / 4)
     }
 
     /// For the copies of small files that writes under way have packed.

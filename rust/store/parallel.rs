@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Doing several pieces of I/O at once, each on a worker.
+//! Lets the writer do several pieces of I/O at once, each on a worker.
 
 use super::disk::{Disk, Job, Task};
 use crate::platform::prelude::*;
@@ -74,7 +74,7 @@ pub(super) fn map<T: Send + 'static, R: Send + 'static>(
             break;
         }
         match Task::new(work, ()) {
-            Ok(task) => disk.defer(task),
+            Ok(task) => disk.defer_for_writer(task),
             Err((work, ())) => work.run(),
         }
     }

@@ -76,7 +76,8 @@ impl<D: Disk> Store<D> {
 
     /// Drops every file of the volume with this id.
     pub(crate) fn evict_volume(&self, id: u64) -> Result {
-        self.index.empty_volume(&self.volumes.by_id(id).ok_or(ENOENT)?);
+        self.index
+            .empty_volume(&self.volumes.by_id(id).ok_or(ENOENT)?);
         Ok(())
     }
 
@@ -136,7 +137,11 @@ impl<D: Disk> Store<D> {
     }
 
     /// Counts and logs a failed read of a segment, unless its eviction explains that.
-    pub(super) fn note_read_error(&self, segment: &Segment<D::File>, error: ReadError) -> ReadError {
+    pub(super) fn note_read_error(
+        &self,
+        segment: &Segment<D::File>,
+        error: ReadError,
+    ) -> ReadError {
         if !matches!(error, ReadError::Checksum | ReadError::Io(_)) {
             return error;
         }

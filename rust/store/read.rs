@@ -163,7 +163,10 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
             }
             Ok(transfers) if !transfers.is_empty() => {
                 let handle = read.hand_over(Step::Transferring(wait));
-                handle.store().disk.transfer(task, transfers, wait == Wait::Never);
+                handle
+                    .store()
+                    .disk
+                    .transfer(task, transfers, wait == Wait::Never);
             }
             result => {
                 let (read, pages) = task.into_parts();
@@ -220,9 +223,11 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
         match result {
             Ok(()) if self.step != Step::Started => self.rewrite_if_scattered(&pages),
             // What the server sends instead is not stored, so the next read has to miss.
-            Err(ReadError::Checksum | ReadError::Io(_)) => {
-                self.handle.store().index.forget(&self.object, &blocks_of(&self.bytes))
-            }
+            Err(ReadError::Checksum | ReadError::Io(_)) => self
+                .handle
+                .store()
+                .index
+                .forget(&self.object, &blocks_of(&self.bytes)),
             _ => (),
         }
         let len = (self.bytes.end - self.bytes.start) as usize;

@@ -75,7 +75,9 @@ impl<D: Disk> Run<D> {
     }
 
     pub(super) fn tell_policy(&self, store: &Store<D>, name: &Name) {
-        store.policy.hit(name, self.in_file.clone(), self.segment.number);
+        store
+            .policy
+            .hit(name, self.in_file.clone(), self.segment.number);
     }
 
     /// Copies the end that is not written yet.
@@ -125,12 +127,14 @@ impl<D: Disk> Run<D> {
         }
         let (segment, wanted) = (&self.segment, self.rest.clone());
         let prefetch = |position| store.blocks.prefetch_data(&store.disk, segment, position);
-        store.blocks.read(segment, wanted, self.likely, wait, prefetch, |bytes| {
-            pages.put(self.offset, bytes)?;
-            self.offset += bytes.len();
-            self.rest.start += bytes.len() as u32;
-            Ok(())
-        })?;
+        store
+            .blocks
+            .read(segment, wanted, self.likely, wait, prefetch, |bytes| {
+                pages.put(self.offset, bytes)?;
+                self.offset += bytes.len();
+                self.rest.start += bytes.len() as u32;
+                Ok(())
+            })?;
         Ok(None)
     }
 
@@ -148,13 +152,17 @@ impl<D: Disk> Run<D> {
     }
 
     pub(crate) fn prefetch_checksums(&self, store: &Store<D>) {
-        store.blocks.prefetch_checksums(&store.disk, &self.segment, &whole_blocks(&self.rest));
+        store
+            .blocks
+            .prefetch_checksums(&store.disk, &self.segment, &whole_blocks(&self.rest));
     }
 
     /// Checks what was transferred, in the pages themselves.
     pub(super) fn verify(&self, store: &Store<D>, pages: &D::Pages) -> Result<(), ReadError> {
         let (blocks, mut checked, mut intact) = (whole_blocks(&self.rest), 0, true);
-        let checksums = store.blocks.checksums(&self.segment, &blocks, Wait::Allowed)?;
+        let checksums = store
+            .blocks
+            .checksums(&self.segment, &blocks, Wait::Allowed)?;
         pages.inspect(self.offset, blocks.len(), |piece| {
             let (position, skipped) = (blocks.start + checked as u32, checked / BLOCK as usize);
             intact &= checksums.verify(&self.segment, position, skipped, piece);

@@ -193,7 +193,10 @@ impl<F> Segments<F> {
             end: Atomic::new(0),
             state,
         });
-        let is_tracked = || self.policy.with(|policy| policy.add_segment(number, lane).is_ok());
+        let is_tracked = || {
+            self.policy
+                .with(|policy| policy.add_segment(number, lane).is_ok())
+        };
         let segment = segment.ok().filter(|_| is_tracked());
         self.set(number, segment.clone());
         segment
@@ -232,7 +235,8 @@ impl<F> Segments<F> {
             (state.checksums, state.members) = (Bytes::new(), Vec::new());
             state.file.take()
         });
-        self.policy.with(|policy| policy.remove_segment(segment.number));
+        self.policy
+            .with(|policy| policy.remove_segment(segment.number));
         self.set(segment.number, None);
         self.common.memory.index.sub(SEGMENT_MEMORY);
         file.map(|(file, _)| file)

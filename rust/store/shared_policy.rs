@@ -91,7 +91,10 @@ impl SharedPolicy {
                 buffer.has_any.store(0, Relaxed);
             }
         }
-        self.common.memory.index.track(policy, Policy::memory, action)
+        self.common
+            .memory
+            .index
+            .track(policy, Policy::memory, action)
     }
 
     /// Records a read that was served from `segment`. Short of memory, it goes unrecorded.

@@ -130,7 +130,10 @@ impl<D: Disk> Writer<D> {
     /// A write to a frozen filesystem would block, and stopping the cache with it.
     fn is_frozen(&self) -> bool {
         let frozen = self.store.disk.is_frozen();
-        match (self.store.common.health.set(Condition::Frozen, frozen), frozen) {
+        match (
+            self.store.common.health.set(Condition::Frozen, frozen),
+            frozen,
+        ) {
             (true, true) => {
                 pr_warn!("the cache's filesystem is frozen; storing nothing until it thaws\n")
             }
@@ -185,7 +188,9 @@ impl<D: Disk> Writer<D> {
             return Ok(0);
         }
         self.reclaim.output.finish_sealed()?;
-        Ok(self.commit_time().map_or(self.next_poll, |time| time.min(self.next_poll)))
+        Ok(self
+            .commit_time()
+            .map_or(self.next_poll, |time| time.min(self.next_poll)))
     }
 
     fn apply_limits(&mut self) -> Result {
@@ -201,14 +206,18 @@ impl<D: Disk> Writer<D> {
         self.reclaim.tidy()?;
         self.store.volumes.prune();
         let output = &self.reclaim.output;
-        output.files.judge_room(index_has_room, output.has_open_segment());
+        output
+            .files
+            .judge_room(index_has_room, output.has_open_segment());
         output.files.publish();
         Ok(())
     }
 
     /// Gives up on all that is not committed, and returns when to try the disk again.
     fn fail(&mut self, error: Error) -> u64 {
-        self.store.common.health
+        self.store
+            .common
+            .health
             .set(Condition::Full, is_for_want_of_space(error));
         self.store.common.health.set(Condition::Failing, true);
         if error != ENOMEM {

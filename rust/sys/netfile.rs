@@ -2,7 +2,7 @@
 
 //! Files of network filesystems that user space names by descriptor.
 
-use super::{bindings, errno::EOPNOTSUPP, file::to_count, cookie::Cookie, inode::Inode};
+use super::{bindings, cookie::Cookie, errno::EOPNOTSUPP, file::to_count, inode::Inode};
 use core::ops::Range;
 use kernel::{error::to_result, fs::LocalFile, page::PAGE_SHIFT, prelude::*, sync::aref::ARef};
 

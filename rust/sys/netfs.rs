@@ -16,8 +16,8 @@ pub(crate) use request::{Decision, ReadAhead, ReadRequest, Request, WriteRequest
 use super::{
     bindings,
     client::Client,
-    folios::Folios,
     cookie::Cookie,
+    folios::Folios,
     inode::Inode,
     memory::{gfp, NoFs},
 };

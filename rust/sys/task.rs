@@ -234,13 +234,14 @@ unsafe fn start(header: *mut Header, transfer: *mut Transfer<File>, pages: &Foli
 struct Workers {
     queue: NonNull<bindings::workqueue_struct>,
     /// Per CPU, so that hits share no cache line for it.
-    tasks: Counters<2>,
+    tasks: Counters<3>,
 }
 
 impl Workers {
     const LAUNCHED: usize = 0;
     /// Counted once [`Job::resume`] has returned.
     const RESUMED: usize = 1;
+    const WITH_TRANSFERS: usize = 2;
 }
 
 /// A workqueue that makes progress under memory pressure. Dropping it waits for its tasks, so none
@@ -281,6 +282,7 @@ impl Queue {
         nowait: bool,
     ) {
         task.0.transfers = transfers;
+        self.0.tasks.add(Workers::WITH_TRANSFERS, 1);
         let inner = task.launch(self, Some(Task::<J>::transferred_callback));
         // SAFETY: The count from `launch` keeps the task alive and in our hands until we give it
         // up. Meanwhile completions touch only the header and their own transfer.
@@ -316,6 +318,9 @@ impl Drop for Queue {
         // SAFETY: By the type invariant the queue is ours. It has no task left, and launching one
         // would take a reference to it.
         unsafe { bindings::destroy_workqueue(self.0.queue.as_ptr()) };
-        module::wait_for_callback_tails();
+        // This takes long, and only the disk's completions run outside the workers.
+        if self.0.tasks.sum(Workers::WITH_TRANSFERS) > 0 {
+            module::wait_for_callback_tails();
+        }
     }
 }

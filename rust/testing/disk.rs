@@ -148,6 +148,8 @@ pub(crate) struct State {
     /// Keeps neither zeros nor history, for tests that write a lot and never cut.
     pub(crate) thrifty: bool,
     pub(crate) failing: bool,
+    /// The position in a segment of one write that is to fail.
+    pub(crate) bad_write: Option<u64>,
     /// Makes the filesystem look this far below the default `brun`, once.
     pub(crate) space_to_free: u64,
     pub(crate) segment_reads: usize,
@@ -244,6 +246,7 @@ impl Medium {
             remains: None,
             thrifty: false,
             failing: false,
+            bad_write: None,
             space_to_free: 0,
             segment_reads: 0,
             segment_bytes_read: 0,
@@ -396,6 +399,13 @@ impl DiskFile for SimulatedFile {
 
     fn write(&self, position: u64, parts: &[&[u8]]) -> Result {
         let mut state = self.medium.state.lock();
+        if state
+            .bad_write
+            .take_if(|bad| self.is_segment() && *bad == position)
+            .is_some()
+        {
+            return Err(EIO);
+        }
         let (thrifty, content) = (
             state.thrifty && self.is_segment(),
             state.content(self.name)?,

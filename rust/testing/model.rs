@@ -177,21 +177,26 @@ impl Model {
                 let file = &self.files[number].file;
                 self.rig
                     .store
-                    .index.lookup(self.rig.identity(file), file.version());
+                    .index
+                    .lookup(self.rig.identity(file), file.version());
             }
             2 => {
                 self.versions += 1;
                 let expected = &mut self.files[number];
                 (expected.content, expected.owed, expected.drop_in_doubt) =
                     (self.versions, 0, true);
-                self.rig.store.index.invalidate(self.rig.identity(&expected.file));
+                self.rig
+                    .store
+                    .index
+                    .invalidate(self.rig.identity(&expected.file));
             }
             // Pinned files are what eviction carries forward.
             3 if number % 3 == 1 => {
                 let file = &self.files[number].file;
                 self.rig
                     .store
-                    .index.pin(self.rig.identity(file), file.version())?;
+                    .index
+                    .pin(self.rig.identity(file), file.version())?;
             }
             3..=5 => self.commit(),
             6 | 7 => self.rig.work(),
@@ -276,7 +281,10 @@ self.rig.store.common.metrics.get(Count::EvictedSegments)
         self.carried_bytes += self.rig.store.common.metrics.get(Count::CarriedBytes);
         self.rig = Rig::open(medium, small_cache())?;
         for expected in self.files.iter().filter(|expected| expected.drop_in_doubt) {
-            self.rig.store.index.invalidate(self.rig.identity(&expected.file));
+            self.rig
+                .store
+                .index
+                .invalidate(self.rig.identity(&expected.file));
         }
         Ok(())
     }

@@ -10,8 +10,7 @@ use crate::store::{
     fill,
     format::BLOCK,
     limits::{Settings, Thresholds},
-    read,
-    Identity, Lane, Mount, Object, ReadError, Refusal, Source, Store, Version, Writer,
+    read, Identity, Lane, Mount, Object, ReadError, Refusal, Source, Store, Version, Writer,
 };
 use core::ops::Range;
 
@@ -51,7 +50,11 @@ impl File {
         file
     }
 
-    pub(crate) fn identity<'a, D: Disk>(&'a self, store: &Store<D>, mount: &'a Mount) -> Identity<'a> {
+    pub(crate) fn identity<'a, D: Disk>(
+        &'a self,
+        store: &Store<D>,
+        mount: &'a Mount,
+    ) -> Identity<'a> {
         let (volume, key) = (mount.volume(), &self.key);
         let name = store.index.name(volume, key);
         Identity { volume, key, name }
@@ -91,7 +94,8 @@ impl Rig {
 
     pub(crate) fn find(&self, file: &File) -> Option<Arc<Object>> {
         self.store
-            .index.find_version(&self.identity(file).name, file.version())
+            .index
+            .find_version(&self.identity(file).name, file.version())
     }
 
     /// Lets the writer do what it would without being asked to commit.
@@ -143,7 +147,14 @@ impl Rig {
             *place.lock() = result.map(|()| core::mem::take(pages))
         };
         self.store.log.flush_assemblies(object, bytes);
-        read::start(self.store.clone(), object.clone(), bytes.start, pages, 0, done);
+        read::start(
+            self.store.clone(),
+            object.clone(),
+            bytes.start,
+            pages,
+            0,
+            done,
+        );
         let mut outcome = outcome.lock();
         core::mem::replace(&mut *outcome, Err(ReadError::Gone))
     }

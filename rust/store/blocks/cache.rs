@@ -13,20 +13,11 @@ use crate::store::{
     disk::DiskFile,
     error::{ReadError, Wait},
     format::BLOCK,
-    gauge::{Buffer, Charge, Gauge},
+    gauge::{Buffer, Charge},
     segments::Segment,
     shards::{Shards, SHARDS},
 };
 use core::ops::Range;
-
-/// What to load for a read that found nothing.
-pub(super) struct Plan {
-    /// Whole blocks, among them the first that is wanted.
-    pub(super) needed: Range<u32>,
-    /// How much is worth reading from their start, and where reading must stop.
-    pub(super) ahead: u32,
-    pub(super) end: u32,
-}
 
 #[repr(align(64))]
 struct Lists {
@@ -34,7 +25,6 @@ struct Lists {
     lists: Vec<List>,
     /// The list that was swept last.
     hand: usize,
-    loads: u64,
 }
 
 impl Lists {
@@ -47,11 +37,12 @@ impl Lists {
         self.lists.get_mut(index)
     }
 
-    fn get_or_add(&mut self, sequence: u64) -> Result<&mut List, AllocError> {
-        if let Err(index) = self.search(sequence) {
-            self.lists.insert(index, List::new(sequence))?;
+    fn get_or_add<F>(&mut self, segment: &Segment<F>) -> Result<&mut List, AllocError> {
+        if let Err(index) = self.search(segment.sequence) {
+            let list = List::new(segment.sequence, segment.geometry.data_start());
+            self.lists.insert(index, list)?;
         }
-        self.get(sequence).ok_or(AllocError)
+        self.get(segment.sequence).ok_or(AllocError)
     }
 
     /// Sweeps the next list that has anything loaded, and returns the bytes that it released.
@@ -79,8 +70,7 @@ struct Shard {
 pub(super) struct Cache {
     common: Arc<Common>,
     shards: Shards<Shard>,
-    /// The bytes that were read ahead for readers who have not passed them yet.
-    ahead: Arc<Gauge>,
+    loads: Atomic<LoadId>,
     /// The shard to sweep next.
     hand: Atomic<u64>,
 }
@@ -91,7 +81,6 @@ impl Cache {
             let lists = Lists {
                 lists: Vec::new(),
                 hand: 0,
-                loads: 0,
             };
             Ok(Shard {
                 lists: new_mutex!(lists)?,
@@ -101,7 +90,7 @@ impl Cache {
         Ok(Self {
             common: common.clone(),
             shards: Shards::new(shard)?,
-            ahead: new_arc(Gauge::new())?,
+            loads: Atomic::new(0),
             hand: Atomic::new(0),
         })
     }
@@ -116,23 +105,23 @@ impl Cache {
         Some(lists.get(segment.sequence)?.range_at(position)?.end)
     }
 
-    /// Finds, awaits or loads the entry that holds the start of `wanted`.
+    /// Finds, awaits or loads the entry that holds the start of `wanted`. A load takes at least the
+    /// blocks in `least`, as far as they are missing, and reads ahead no further than `end`.
     pub(super) fn get<F: DiskFile>(
         &self,
         segment: &Segment<F>,
         wanted: &Range<u32>,
+        (least, end): (Range<u32>, u32),
         wait: Wait,
-        plan: impl FnOnce(&List) -> Plan,
     ) -> Result<Found, ReadError> {
         let (shard, sequence, position) = (self.shard(segment), segment.sequence, wanted.start);
-        let is_data = position >= segment.geometry.data_start();
-        let serve = |lists: &mut Lists| lists.get(sequence)?.serve(wanted, is_data);
+        let serve = |lists: &mut Lists| lists.get(sequence)?.serve(wanted);
         let load_at = |lists: &mut Lists| lists.get(sequence)?.load_at(position);
         if let Some(found) = serve(&mut shard.lists.lock()) {
             return Ok(found);
         }
         wait.permit()?;
-        self.make_room(if is_data { LARGEST } else { SMALL });
+        self.make_room(end.saturating_sub(least.start));
 
         let mut lists = shard.lists.lock();
         // Only one attempt is awaited, or readers of a bad block would time out one after another.
@@ -143,9 +132,8 @@ impl Cache {
         if let Some(found) = serve(&mut lists) {
             return Ok(found);
         }
-        lists.loads += 1;
-        let id = LoadId(lists.loads);
-        let (range, charge) = self.begin(lists.get_or_add(sequence)?, id, position, plan)?;
+        let id = self.loads.fetch_add(1, Relaxed);
+        let (range, charge) = self.begin(lists.get_or_add(segment)?, id, position, least, end)?;
         drop(lists);
 
         let buffer = load(segment, &range, charge);
@@ -172,16 +160,16 @@ impl Cache {
         list: &mut List,
         id: LoadId,
         position: u32,
-        plan: impl FnOnce(&List) -> Plan,
+        least: Range<u32>,
+        end: u32,
     ) -> Result<(Range<u32>, Charge), AllocError> {
         let memory = &self.common.memory;
-        let Plan { needed, ahead, end } = plan(list);
+        let (ahead, readers) = list.read_ahead(id, position).unwrap_or_default();
         // With many readers each gets less, or they would push out each other's before its use.
-        let share = memory.blocks_limit() / 4 * 3;
-        let room = share.saturating_sub(self.ahead.get());
-        let leads = ahead == LARGEST && room > share / 2;
-        let ahead = u64::from(ahead).min(room / 4) as u32 / BLOCK * BLOCK;
-        let mut range = needed.start..end.min(needed.end.max(needed.start + ahead));
+        let share = memory.blocks_limit() / 4 * 3 / readers.max(1);
+        let leads = ahead == LARGEST && share >= 2 * u64::from(LARGEST);
+        let ahead = share.min(ahead.into()) as u32 / BLOCK * BLOCK;
+        let mut range = least.start..end.min(least.end.max(least.start + ahead));
         // After a failed load, another reader may be trying again. This one then reads for itself.
         let is_shared = list.range_at(position).is_none();
         if is_shared {
@@ -195,9 +183,7 @@ impl Cache {
         });
         let charge = charge.ok_or(AllocError)?;
         if is_shared {
-            let ahead = (range.end > needed.end)
-                .then(|| Charge::within(&self.ahead, range.len(), u64::MAX));
-            list.begin(id, range.clone(), leads, ahead.flatten())?;
+            list.begin(id, range.clone(), leads)?;
         }
         Ok((range, charge))
     }

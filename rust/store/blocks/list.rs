@@ -7,38 +7,33 @@
 //! being used.
 
 use crate::platform::prelude::*;
-use crate::store::gauge::{Buffer, Charge};
+use crate::store::gauge::Buffer;
 use core::ops::Range;
 
 /// The first size that reads ahead, and the most that is read when memory is short.
 pub(super) const SMALL: u32 = 64 << 10;
 pub(super) const LARGEST: u32 = 512 << 10;
-/// A read this soon after the end of an entry continues from it.
-const MAX_GAP: u32 = 64 << 10;
+/// A read continues from an entry if it starts at most so many bytes after its end, and at most so
+/// many loads after its load. Any looser, and a reader in random order would often seem to.
+const CONTINUATIONS: [(u32, u64); 2] = [(64 << 10, 64), (0, 1024)];
 /// Bounds the cost of adding one.
 const MAX_ENTRIES: usize = 1024;
 /// The sweeps that an entry outlasts after each use.
 const CHANCES: u8 = 2;
 
-/// Names one attempt to load an entry.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct LoadId(pub(super) u64);
-
-enum Content {
-    Loading(LoadId),
-    Loaded(Arc<Buffer>),
-}
+/// Numbers the cache's loads in their order.
+pub(super) type LoadId = u64;
 
 /// Whole blocks of a segment.
 struct Entry {
     range: Range<u32>,
-    content: Content,
+    load: LoadId,
+    /// `None` while it is being loaded.
+    buffer: Option<Arc<Buffer>>,
     /// The bytes that readers have had from it.
     served: u32,
     /// Whether the next entry is to be loaded as soon as this one is well used.
     leads: bool,
-    /// Counts it as read ahead, until its reader has moved on.
-    ahead: Option<Charge>,
     chances: u8,
 }
 
@@ -72,13 +67,16 @@ impl Found {
 /// Sorted entries that do not overlap.
 pub(super) struct List {
     pub(super) sequence: u64,
+    /// Entries before this hold checksums.
+    data_start: u32,
     entries: Vec<Entry>,
 }
 
 impl List {
-    pub(super) fn new(sequence: u64) -> Self {
+    pub(super) fn new(sequence: u64, data_start: u32) -> Self {
         Self {
             sequence,
+            data_start,
             entries: Vec::new(),
         }
     }
@@ -108,29 +106,30 @@ impl List {
 
     /// The load that will bring `position`.
     pub(super) fn load_at(&self, position: u32) -> Option<LoadId> {
-        match self.at(position)?.content {
-            Content::Loading(id) => Some(id),
-            Content::Loaded(_) => None,
-        }
+        let entry = self.at(position)?;
+        entry.buffer.is_none().then_some(entry.load)
     }
 
     /// The entry that holds the start of `wanted`, which counts as used.
-    pub(super) fn serve(&mut self, wanted: &Range<u32>, is_data: bool) -> Option<Found> {
+    pub(super) fn serve(&mut self, wanted: &Range<u32>) -> Option<Found> {
         let index = self.locate(wanted.start);
         let entry = self.entries.get_mut(index)?;
         let (start, end) = (entry.range.start, entry.range.end);
-        let buffer = match &entry.content {
-            Content::Loaded(buffer) if start <= wanted.start => buffer.clone(),
-            _ => return None,
-        };
+        let buffer = entry
+            .buffer
+            .as_ref()
+            .filter(|_| start <= wanted.start)?
+            .clone();
         entry.served = (entry.served).saturating_add(wanted.end.min(end) - wanted.start);
         entry.chances = CHANCES;
         let is_due = entry.is_well_used() && core::mem::take(&mut entry.leads);
         // The reader has moved on, and the page cache has what it took.
-        let previous = index.checked_sub(1).and_then(|index| self.entries.get_mut(index));
+        let previous = index
+            .checked_sub(1)
+            .and_then(|index| self.entries.get_mut(index));
         if let Some(previous) = previous.filter(|previous| previous.range.end == start) {
-            if is_data && !wanted.is_empty() {
-                (previous.chances, previous.ahead) = (0, None);
+            if previous.range.start >= self.data_start && !wanted.is_empty() {
+                previous.chances = 0;
             }
         }
         Some(Found {
@@ -140,20 +139,23 @@ impl List {
         })
     }
 
-    /// How far to read from `position`, judging by the entry that ends just before it. Entries
-    /// before `data_start` hold checksums.
-    pub(super) fn read_ahead(&self, position: u32, data_start: u32) -> u32 {
-        let precedes = |entry: &&Entry| {
-            entry.range.start >= data_start && position - entry.range.end <= MAX_GAP
+    /// How far the load `id` should read from `position`, judging by the entry just before. Also
+    /// returns the loads since that one's, which is about how many readers take turns.
+    pub(super) fn read_ahead(&self, id: LoadId, position: u32) -> Option<(u32, u64)> {
+        let entry = self.before(position)?;
+        let (len, gap) = (
+            entry.range.end - entry.range.start,
+            position - entry.range.end,
+        );
+        let loads = id.saturating_sub(entry.load);
+        let ahead = if entry.is_well_used() {
+            (len * 2).next_power_of_two().clamp(SMALL, LARGEST)
+        } else {
+            len / 4
         };
-        self.before(position).filter(precedes).map_or(0, |entry| {
-            let len = entry.range.end - entry.range.start;
-            if entry.is_well_used() {
-                (len * 2).next_power_of_two().clamp(SMALL, LARGEST)
-            } else {
-                len / 4
-            }
-        })
+        let continues = |&(most_gap, most_loads)| gap <= most_gap && loads <= most_loads;
+        (entry.range.start >= self.data_start && CONTINUATIONS.iter().any(continues))
+            .then_some((ahead, loads))
     }
 
     /// The part of `range` around `position` that no entry has.
@@ -169,16 +171,21 @@ impl List {
         id: LoadId,
         range: Range<u32>,
         leads: bool,
-        ahead: Option<Charge>,
     ) -> Result<(), AllocError> {
-        while self.entries.len() >= MAX_ENTRIES && self.sweep().is_some() {}
+        if self.entries.len() >= MAX_ENTRIES {
+            let entries = self.entries.iter().enumerate();
+            let oldest = entries.min_by_key(|(_, entry)| (entry.buffer.is_none(), entry.load));
+            _ = oldest
+                .map(|(index, _)| index)
+                .map(|index| self.entries.remove(index));
+        }
         let index = self.locate(range.start);
         let entry = Entry {
             range,
-            content: Content::Loading(id),
+            load: id,
+            buffer: None,
             served: 0,
             leads,
-            ahead,
             chances: CHANCES,
         };
         self.entries.insert(index, entry)
@@ -191,7 +198,7 @@ impl List {
         }
         let index = self.locate(position);
         match (self.entries.get_mut(index), buffer) {
-            (Some(entry), Some(buffer)) => entry.content = Content::Loaded(buffer),
+            (Some(entry), Some(buffer)) => entry.buffer = Some(buffer),
             _ => _ = self.entries.remove(index),
         }
     }
@@ -201,7 +208,7 @@ impl List {
     pub(super) fn sweep(&mut self) -> Option<usize> {
         let mut released = None;
         self.entries.retain(|entry| {
-            let Content::Loaded(buffer) = &entry.content else {
+            let Some(buffer) = &entry.buffer else {
                 return true;
             };
             let (released, stays) = (released.get_or_insert(0), entry.chances > 0);

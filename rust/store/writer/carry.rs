@@ -138,7 +138,9 @@ fn is_wanted<D: Disk>(
             }
             (bytes, end) = (bytes + next.len(object.size()), next.end());
         }
-        let wanted = store.policy.with(|policy| policy.carry(first.segment, unit, bytes));
+        let wanted = store
+            .policy
+            .with(|policy| policy.carry(first.segment, unit, bytes));
         *verdict = (wanted, end);
     }
     verdict.0
@@ -173,7 +175,9 @@ fn read_back<D: Disk>(
     let copy = |_, out: &mut Bytes| {
         let bytes = extent.position..extent.position + len;
         let take = |bytes: &[u8]| Ok(out.extend_from_slice(bytes)?);
-        store.blocks.read(segment, bytes, 0, Wait::Allowed, drop, take)
+        store
+            .blocks
+            .read(segment, bytes, 0, Wait::Allowed, drop, take)
     };
     let bytes = extent.offset()..extent.offset() + u64::from(len);
     Staged::new(bytes, object.size(), charge, copy)

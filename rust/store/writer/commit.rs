@@ -103,7 +103,10 @@ impl<D: Disk> Committer<D> {
         if shrinks || !records.is_empty() || !cleared.is_empty() {
             self.store.common.health.writer_is_working();
             let file = self.store.disk.open(FileName::Objects, Mode::Write)?;
-            write_slots(&file, records.iter().map(|(slot, record)| (*slot, &record[..])))?;
+            write_slots(
+                &file,
+                records.iter().map(|(slot, record)| (*slot, &record[..])),
+            )?;
             sort::by_key(cleared, |&slot| slot.into());
             let blank = &[0; ObjectRecord::SIZE][..];
             write_slots(&file, cleared.iter().map(|&slot| (slot, blank)))?;

@@ -160,7 +160,11 @@ impl<D: Disk> Files<D> {
 
     /// Finds a file for a new segment, for which there must be room.
     pub(super) fn take(&mut self, geometry: Geometry) -> Result<Option<SegmentFile>> {
-        if let Some(index) = self.spares.iter().rposition(|file| file.geometry == geometry) {
+        if let Some(index) = self
+            .spares
+            .iter()
+            .rposition(|file| file.geometry == geometry)
+        {
             return Ok(self.spares.remove(index));
         }
         self.delete_spares(0)?;
@@ -279,7 +283,9 @@ impl<D: Disk> Files<D> {
 
 fn delete(disk: &impl Disk, name: FileName) -> Result {
     // Unlinking alone frees nothing until the last handle is closed, which happens later.
-    _ = disk.open(name, Mode::Write).and_then(|file| file.set_size(0));
+    _ = disk
+        .open(name, Mode::Write)
+        .and_then(|file| file.set_size(0));
     disk.remove(name)
         .or_else(|error| if error == ENOENT { Ok(()) } else { Err(error) })
 }

@@ -26,13 +26,19 @@ pub(super) fn recover_losses<D: Disk>(output: &mut Output<D>) -> Result {
     let deleted = files.delete_spares(0).and_then(|()| files.measure());
     files.publish();
     // Another try has their space, and notes its own cause if it fails.
-    restored.or_else(|_| output.store.disk.restore()).and(deleted)
+    restored
+        .or_else(|_| output.store.disk.restore())
+        .and(deleted)
 }
 
 /// Makes spares of the segment files with these numbers, and returns the bytes that they held.
 fn forget_segments<D: Disk>(output: &mut Output<D>, files: &[u32]) -> u64 {
     let (store, mut bytes) = (output.store.clone(), 0);
-    for segment in store.segments.numbers().filter_map(|number| store.segments.get(number)) {
+    for segment in store
+        .segments
+        .numbers()
+        .filter_map(|number| store.segments.get(number))
+    {
         let file = segment.file_number();
         if file.is_some_and(|file| files.binary_search(&file).is_ok()) {
             store.common.health.writer_is_working();

@@ -213,7 +213,9 @@ impl<D: Disk> OpenSegment<D> {
     pub(super) fn finish(&mut self, store: &Store<D>) {
         if !core::mem::replace(&mut self.finished, true) {
             (store.segments).change(&self.segment, |state| state.checksums = Bytes::new());
-            store.policy.with(|policy| policy.sealed(self.segment.number));
+            store
+                .policy
+                .with(|policy| policy.sealed(self.segment.number));
         }
     }
 }

@@ -2,7 +2,10 @@
 
 //! Writing the log's batches to their segments, many at a time. Nothing here evicts.
 
-use super::{files::Files, open_segment::{OpenSegment, Write}};
+use super::{
+    files::Files,
+    open_segment::{OpenSegment, Write},
+};
 use crate::platform::{cond_resched, now, prelude::*, SECOND};
 use crate::store::{
     disk::Disk,
@@ -13,10 +16,11 @@ use crate::store::{
 };
 
 /// The batches that are written at once, at first and at most.
-const FIRST_DEPTH: usize = 8;
+const FIRST_DEPTH: usize = 4;
 const MAX_DEPTH: usize = 128;
-/// Hits queue behind writes, so the depth is kept to what the disk does within this time.
-const LONGEST_ROUND: u64 = SECOND;
+/// The depth is kept to what the disk writes in this time. Hits queue behind one such round, and a
+/// commit can have to wait for two.
+const LONGEST_ROUND: u64 = 4 * SECOND / 5;
 
 pub(super) enum Progress<F> {
     Idle,
@@ -105,7 +109,8 @@ impl<D: Disk> Output<D> {
             return Ok(false);
         };
         let open = OpenSegment::new(&self.store, batch, file);
-        self.open.push(open.inspect_err(|_| self.files.put_back(file))?)?;
+        self.open
+            .push(open.inspect_err(|_| self.files.put_back(file))?)?;
         if batch.stream != Stream::Carry {
             self.files.note_room(true);
         }
@@ -148,7 +153,11 @@ impl<D: Disk> Output<D> {
     /// Writes the checksums and summaries of all that `streams` have written.
     pub(super) fn summarise(&mut self, streams: &[Stream]) -> Result {
         self.finish_sealed()?;
-        for open in self.open.iter_mut().filter(|open| streams.contains(&open.stream)) {
+        for open in self
+            .open
+            .iter_mut()
+            .filter(|open| streams.contains(&open.stream))
+        {
             self.store.common.health.writer_is_working();
             open.summarise(&self.store)?;
         }
@@ -158,7 +167,11 @@ impl<D: Disk> Output<D> {
     /// Makes what `streams` have summarised durable.
     pub(super) fn sync(&mut self, streams: &[Stream]) -> Result {
         let mut synced = false;
-        for open in self.open.iter_mut().filter(|open| streams.contains(&open.stream)) {
+        for open in self
+            .open
+            .iter_mut()
+            .filter(|open| streams.contains(&open.stream))
+        {
             self.store.common.health.writer_is_working();
             if let Some(allocated) = open.sync()? {
                 synced = true;
@@ -175,7 +188,9 @@ impl<D: Disk> Output<D> {
     /// Forgets what a segment has beyond its last commit, and adds no more to it.
     pub(super) fn abandon(&mut self, segment: &Segment<D::File>) {
         self.store.log.abandon(segment);
-        let open = self.index_of(segment).and_then(|index| self.open.remove(index));
+        let open = self
+            .index_of(segment)
+            .and_then(|index| self.open.remove(index));
         let committed = open.as_ref().and_then(OpenSegment::committed);
         for member in segment.members() {
             (self.store.index).forget_member(member, segment.number, committed.unwrap_or(0));
@@ -205,7 +220,8 @@ impl<D: Disk> Output<D> {
             bytes += self.store.index.forget_member(member, segment.number, 0);
             cond_resched();
         }
-        self.open.retain(|open| open.segment.sequence != segment.sequence);
+        self.open
+            .retain(|open| open.segment.sequence != segment.sequence);
         if let Some(file) = self.store.segments.remove(segment) {
             self.files.put_back(file);
         }

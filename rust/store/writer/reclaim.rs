@@ -88,7 +88,11 @@ impl<D: Disk> Reclaim<D> {
 
     /// Evicts until `bytes` more fit, and returns whether they do.
     fn make_room(&mut self, bytes: u64) -> Result<bool> {
-        let goal = if self.settings().nocull { Goal::Tidy } else { Goal::Room };
+        let goal = if self.settings().nocull {
+            Goal::Tidy
+        } else {
+            Goal::Room
+        };
         let outcome = self.evict_sealed(goal, &|files| files.needed() + bytes <= files.limit())?;
         Ok(outcome == Outcome::Reached)
     }
@@ -207,7 +211,11 @@ impl<D: Disk> Reclaim<D> {
             let is_kept = match carry {
                 Carry::Nothing => goal == Goal::Release && pinned > 0,
                 // A crash can use up the reserve. Any segment with nothing pinned restores it.
-                _ if !self.output.files.can_carry(store.common.allowance.geometry()) => {
+                _ if !self
+                    .output
+                    .files
+                    .can_carry(store.common.allowance.geometry()) =>
+                {
                     pinned > 0 && patience > segments
                 }
                 // Copying it would gain next to nothing.

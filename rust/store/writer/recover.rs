@@ -21,9 +21,12 @@ use crate::store::{
 
 /// How many segments are read at once.
 const DEPTH: usize = 32;
-/// How much of a table, and at most how many summary pages, one read takes.
+/// How much of a table one read takes.
 const TABLE_READ: usize = 256 << 10;
-const MAX_SUMMARY_READ: u32 = 64;
+/// The pages in each read of a summary. Few summaries are longer than the first reads, which are
+/// made for [`DEPTH`] segments at once and have to fit in the smallest `memory`.
+const FIRST_SUMMARY_READS: &[u32] = &[2, 4, 16];
+const LATER_SUMMARY_READS: &[u32] = &[64];
 
 /// Turns a failure into an absence, unless it is one that says nothing about the file.
 fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
@@ -75,10 +78,12 @@ pub(super) fn rebuild<D: Disk>(reclaim: &mut Reclaim<D>) -> Result {
     let segments = find_segments(store, files)?;
     files.measure()?;
     for group in segments.chunks(DEPTH) {
-        let summaries = read_each(store, group, Found::read_summary)?;
-        for (found, entries) in group.iter().zip(summaries) {
+        let summaries = read_each(store, group, |found| {
+            found.read_summary(0, FIRST_SUMMARY_READS)
+        })?;
+        for (found, start) in group.iter().zip(summaries) {
             reclaim.output.files.publish();
-            replay(store, found, &entries?)?;
+            replay(store, found, start?)?;
             reclaim.shed_index()?;
         }
     }
@@ -140,12 +145,21 @@ fn load_objects<D: Disk>(store: &Store<D>, limit: u32) -> Result<u64> {
             return Ok(());
         };
         store.common.skip_ids_to(record.id.max(record.volume));
-        if volume.as_ref().is_none_or(|volume| volume.id != record.volume) {
+        if volume
+            .as_ref()
+            .is_none_or(|volume| volume.id != record.volume)
+        {
             volume = store.volumes.by_id(record.volume);
         }
         (volume.as_ref()).map_or(Ok(()), |volume| store.index.restore(volume, &record, slot))
     };
-    let size = scan_table(&store.disk, FileName::Objects, ObjectRecord::SIZE, limit, load)?;
+    let size = scan_table(
+        &store.disk,
+        FileName::Objects,
+        ObjectRecord::SIZE,
+        limit,
+        load,
+    )?;
     if size > u64::from(store.index.slots()) * ObjectRecord::SIZE as u64 {
         store.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
     }
@@ -176,10 +190,10 @@ impl<F: DiskFile> Found<F> {
         Ok(page.map(|page| page.sequence))
     }
 
-    fn read_summary(self) -> Result<Vec<SummaryEntry>> {
+    /// Reads the summary from page `next` on, in reads of so many pages.
+    fn read_summary(&self, mut next: u32, reads: &[u32]) -> Result<SummaryPart> {
         let (geometry, mut entries) = (self.file.geometry, Vec::new());
-        let (mut next, mut count) = (0, 2);
-        loop {
+        for &count in reads {
             let (pages, first) = (read_pages(&*self.handle, geometry, next, count)?, next);
             for bytes in pages.rchunks_exact(BLOCK as usize) {
                 let page = SummaryPage::parse(bytes, self.secret, geometry, next);
@@ -190,12 +204,15 @@ impl<F: DiskFile> Found<F> {
                 next += 1;
             }
             if next - first < count {
-                return Ok(entries);
+                return Ok((entries, None));
             }
-            count = MAX_SUMMARY_READ.min(count * 2);
         }
+        Ok((entries, Some(next)))
     }
 }
+
+/// Some entries of a summary, and the page at which it may go on.
+type SummaryPart = (Vec<SummaryEntry>, Option<u32>);
 
 /// Reads something of each of some segments, side by side.
 fn read_each<D: Disk, T: Send + 'static>(
@@ -204,7 +221,9 @@ fn read_each<D: Disk, T: Send + 'static>(
     read: fn(Found<D::File>) -> Result<T>,
 ) -> Result<Vec<Result<T>>> {
     let mut inputs = Vec::with_capacity(segments.len())?;
-    segments.iter().try_for_each(|found| inputs.push(found.copy()))?;
+    segments
+        .iter()
+        .try_for_each(|found| inputs.push(found.copy()))?;
     Ok(parallel::map(&store.disk, inputs, read)?)
 }
 
@@ -241,7 +260,10 @@ fn open_segments<D: Disk>(store: &Store<D>, files: &mut Files<D>) -> Result<Vec<
 fn find_segments<D: Disk>(store: &Store<D>, files: &mut Files<D>) -> Result<Vec<Found<D::File>>> {
     let mut segments = Vec::new();
     for group in open_segments(store, files)?.chunks(DEPTH) {
-        for (found, sequence) in group.iter().zip(read_each(store, group, Found::read_sequence)?) {
+        for (found, sequence) in group
+            .iter()
+            .zip(read_each(store, group, Found::read_sequence)?)
+        {
             let Some(sequence) = sequence? else {
                 files.put_back(found.file);
                 continue;
@@ -266,12 +288,19 @@ fn find_segments<D: Disk>(store: &Store<D>, files: &mut Files<D>) -> Result<Vec<
     Ok(segments)
 }
 
-fn replay<D: Disk>(store: &Store<D>, found: &Found<D::File>, entries: &[SummaryEntry]) -> Result {
-    let segment = store.segments.add(found.sequence, found.file.geometry, Lane::Main)?;
+fn replay<D: Disk>(store: &Store<D>, found: &Found<D::File>, mut part: SummaryPart) -> Result {
+    let segment = store
+        .segments
+        .add(found.sequence, found.file.geometry, Lane::Main)?;
     segment.state.lock().file = Some((found.file, found.handle.clone()));
-    for entry in entries {
-        restore(store, &segment, entry)?;
+    loop {
+        let (entries, next) = part;
+        entries
+            .iter()
+            .try_for_each(|entry| restore(store, &segment, entry))?;
         cond_resched();
+        let Some(next) = next else { break };
+        part = found.read_summary(next, LATER_SUMMARY_READS)?;
     }
     store.policy.with(|policy| policy.sealed(segment.number));
     Ok(())

@@ -2,7 +2,7 @@
 
 //! What a cache may know of netfs's requests, and do with them.
 
-use crate::sys::{bindings, folios::Span, cookie::Cookie, inode::Inode};
+use crate::sys::{bindings, cookie::Cookie, folios::Span, inode::Inode};
 use core::ops::Range;
 use kernel::{page::PAGE_SIZE, prelude::*};
 

@@ -8,8 +8,7 @@ use crate::store::{
     by_chunk, fill,
     limits::{Settings, Thresholds},
     metrics::Count,
-    read,
-    Identity, Mount, Name, Object, Refusal, Store, Version, Writer,
+    read, Identity, Mount, Name, Object, Refusal, Store, Version, Writer,
 };
 use crate::trace::{Read, Trace, BLOCK, MIB};
 use std::collections::VecDeque;

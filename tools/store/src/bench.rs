@@ -36,8 +36,9 @@ const GIB: u64 = 1024 * MIB;
 /// What is written and read on the real disk, in each round.
 const DATA: u64 = 512 * MIB;
 const ROUNDS: usize = 3;
-/// The hits of 1 MiB, and the writes of 2 MiB, that are under way at once.
-const DEPTH: usize = 16;
+/// The hits of 1 MiB that are under way at once, and the most writes of 2 MiB that the store has.
+const READ_DEPTH: usize = 16;
+const WRITE_DEPTH: usize = 128;
 const SMALL_FILE: u64 = 16 << 10;
 
 /// A store and one volume.
@@ -64,7 +65,13 @@ impl<D: Disk> Cache<D> {
     }
 
     /// Calls `wait` for as long as there is no room in memory.
-    fn fill(&self, file: &File, bytes: Range<u64>, source: &impl Source, mut wait: impl FnMut(u64)) {
+    fn fill(
+        &self,
+        file: &File,
+        bytes: Range<u64>,
+        source: &impl Source,
+        mut wait: impl FnMut(u64),
+    ) {
         let (store, identity) = (&*self.store, file.identity(&self.store, &self.mount));
         store.policy.admit(&identity.name, bytes.clone(), false);
         loop {
@@ -88,7 +95,14 @@ impl<D: Disk> Cache<D> {
 
 impl Cache<RealDisk> {
     fn fill_whole(&self, file: &File, source: &Bytes) {
-        let wait = |seen| _ = self.store.common.pending.progress.wait(seen, Some(SECOND / 10));
+        let wait = |seen| {
+            _ = self
+                .store
+                .common
+                .pending
+                .progress
+                .wait(seen, Some(SECOND / 10))
+        };
         store::by_chunk(0..file.size).for_each(|bytes| self.fill(file, bytes, source, wait));
     }
 
@@ -148,51 +162,73 @@ fn large_files(directory: &Path, threads: usize) -> Result<(f64, f64)> {
             on_threads(threads, |number| cache.fill_whole(&file(number), &source));
             cache.store.sync().expect("the disk works");
         });
-        let places = (0..threads).map(|number| cache.object(&file(number))).flat_map(|object| {
-            let offsets = (0..object.size()).step_by(MIB as usize);
-            offsets.map(move |offset| (object.clone(), offset))
-        });
-        (filling, seconds(|| cache.hit_each(places, MIB, DEPTH)))
+        let places = (0..threads)
+            .map(|number| cache.object(&file(number)))
+            .flat_map(|object| {
+                let offsets = (0..object.size()).step_by(MIB as usize);
+                offsets.map(move |offset| (object.clone(), offset))
+            });
+        (filling, seconds(|| cache.hit_each(places, MIB, READ_DEPTH)))
     })
 }
 
-/// The rate of hits from memory on two threads, over that on one.
-fn scaling_of_hits(directory: &Path) -> Result<f64> {
+/// The rate of hits from memory on two threads over that on one: in different segments, and in
+/// the same.
+fn scaling_of_hits(directory: &Path) -> Result<[f64; 2]> {
     const FILES: usize = 4096;
     const PASSES: usize = 16;
     let source = filled(1, SMALL_FILE as usize).expect("there is memory");
     with_cache(directory, |cache| {
         let files = (0..2 * FILES).map(|number| File::new(number, 0, SMALL_FILE));
-        files.clone().for_each(|file| cache.fill_whole(&file, &source));
+        files
+            .clone()
+            .for_each(|file| cache.fill_whole(&file, &source));
         cache.store.sync().expect("the disk works");
         let objects: Vec<_> = files.map(|file| cache.object(&file)).collect();
-        let hits = |thread: usize| {
-            let own = objects[thread * FILES..][..FILES].iter().cycle();
-            let places = own.take(PASSES * FILES).map(|object| (object.clone(), 0));
-            cache.hit_each(places, SMALL_FILE, 1);
-        };
-        on_threads(2, hits);
-        2.0 * seconds(|| on_threads(1, hits)) / seconds(|| on_threads(2, hits))
+        [(FILES, 1), (1, 2)].map(|(offset, step)| {
+            let hits = |thread: usize| {
+                let own = objects[thread * offset..].iter().step_by(step).take(FILES);
+                let places = own.cycle().take(PASSES * FILES);
+                cache.hit_each(places.map(|object| (object.clone(), 0)), SMALL_FILE, 1);
+            };
+            on_threads(2, hits);
+            2.0 * seconds(|| on_threads(1, hits)) / seconds(|| on_threads(2, hits))
+        })
     })
 }
 
 /// The seconds that fio takes to write [`DATA`], and then to read it.
 fn fio(directory: &Path) -> Result<(f64, f64)> {
     let file = directory.join("bench-store.fio");
-    let run = |direction: &str, block: &str| -> Result<f64> {
+    let run = |direction: &str, block: &str, depth: usize| -> Result<f64> {
         let output = Command::new("fio")
-            .args(["--name=store", "--direct=1", "--ioengine=libaio", "--end_fsync=1"])
+            .args([
+                "--name=store",
+                "--direct=1",
+                "--ioengine=libaio",
+                "--end_fsync=1",
+            ])
             .args([format!("--rw={direction}"), format!("--bs={block}")])
-            .args([format!("--size={DATA}"), format!("--iodepth={DEPTH}")])
-            .args(["--output-format=json".as_ref(), "--filename".as_ref(), file.as_os_str()])
+            .args([format!("--size={DATA}"), format!("--iodepth={depth}")])
+            .args([
+                "--output-format=json".as_ref(),
+                "--filename".as_ref(),
+                file.as_os_str(),
+            ])
             .output()
             .map_err(|error| format!("cannot run fio: {error}"))?;
         let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         let milliseconds = report["jobs"][0][direction]["runtime"].as_f64();
         let failure = || format!("fio failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(milliseconds.filter(|_| output.status.success()).ok_or_else(failure)? / 1000.0)
+        Ok(milliseconds
+            .filter(|_| output.status.success())
+            .ok_or_else(failure)?
+            / 1000.0)
     };
-    let times = (run("write", "2M")?, run("read", "1M")?);
+    let times = (
+        run("write", "2M", WRITE_DEPTH)?,
+        run("read", "1M", READ_DEPTH)?,
+    );
     fs::remove_file(file)?;
     Ok(times)
 }
@@ -210,7 +246,10 @@ fn footprint(fills: impl Iterator<Item = (File, Range<u64>)> + Send) -> (f64, f6
         drop((cache, writer));
         let before = disk.traffic.reads.load(Relaxed);
         let memory = open(&disk).0.store.usage().memory_index_bytes;
-        (memory as f64, (disk.traffic.reads.load(Relaxed) - before) as f64)
+        (
+            memory as f64,
+            (disk.traffic.reads.load(Relaxed) - before) as f64,
+        )
     };
     // A hollow disk turns off its thread's checksums.
     thread::scope(|scope| scope.spawn(measure).join().expect("the disk cannot fail"))
@@ -220,7 +259,12 @@ fn footprint(fills: impl Iterator<Item = (File, Range<u64>)> + Send) -> (f64, f6
 fn measure(directory: &Path) -> Result<Vec<(&'static str, f64, &'static str)>> {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        let (fio, one, two) = (fio(directory)?, large_files(directory, 1)?, large_files(directory, 2)?);
+        let (fio, one, two) = (
+            fio(directory)?,
+            large_files(directory, 1)?,
+            large_files(directory, 2)?,
+        );
+        let [apart, together] = scaling_of_hits(directory)?;
         let rate = |seconds: f64| (DATA / MIB) as f64 / seconds;
         rounds.push([
             ("Large hits, MiB/s", rate(one.1), ""),
@@ -228,18 +272,23 @@ fn measure(directory: &Path) -> Result<Vec<(&'static str, f64, &'static str)>> {
             ("Fills, MiB/s", rate(one.0), ""),
             ("Fills, over fio", fio.0 / one.0, ">= 0.8"),
             ("Fills, 2 threads over 1", one.0 / two.0, ">= 1.8"),
-            ("Hits from memory, 2 threads over 1", scaling_of_hits(directory)?, ">= 1.8"),
+            ("Hits from memory, 2 threads over 1", apart, ">= 1.8"),
+            ("The same, within one segment", together, ">= 1.8"),
         ]);
     }
     let mut median = |row: usize| {
         rounds.sort_by(|left, right| left[row].1.total_cmp(&right[row].1));
         rounds[ROUNDS / 2][row]
     };
-    let mut rows: Vec<_> = (0..6).map(&mut median).collect();
+    let mut rows: Vec<_> = (0..7).map(&mut median).collect();
 
     const FILES: usize = 1_000_000;
     let (memory, reads) = footprint((0..FILES).map(|number| (File::new(number, 0, 200), 0..200)));
-    rows.push(("Index bytes a small file, of a million", memory / FILES as f64, "<= 64"));
+    rows.push((
+        "Index bytes a small file, of a million",
+        memory / FILES as f64,
+        "<= 64",
+    ));
     rows.push(("Reads to start with those", reads, ""));
 
     // The default read-ahead of NFS.
@@ -250,14 +299,20 @@ fn measure(directory: &Path) -> Result<Vec<(&'static str, f64, &'static str)>> {
     });
     let (memory, reads) = footprint(turns);
     let terabytes = (READERS as u64 * GIB) as f64 / 1e12;
-    rows.push(("Index MiB a TB, 64 readers interleaved", memory / MIB as f64 / terabytes, "<= 100"));
+    rows.push((
+        "Index MiB a TB, 64 readers interleaved",
+        memory / MIB as f64 / terabytes,
+        "<= 100",
+    ));
     rows.push(("Reads a TB to start with those", reads / terabytes, ""));
     Ok(rows)
 }
 
 fn run() -> Result {
     let mut arguments = env::args_os().skip(1);
-    let directory = arguments.next().ok_or("usage: bench-store DIRECTORY [JSON]")?;
+    let directory = arguments
+        .next()
+        .ok_or("usage: bench-store DIRECTORY [JSON]")?;
     let rows = measure(directory.as_ref())?;
     println!("{:42}{:>10}  Target", "Work", "Figure");
     for (work, figure, target) in &rows {
@@ -265,10 +320,14 @@ fn run() -> Result {
     }
     let object = |(work, figure, target)| json!({"work": work, "figure": figure, "target": target});
     let json: Value = rows.into_iter().map(object).collect();
-    Ok(arguments.next().map_or(Ok(()), |path| fs::write(path, format!("{json:#}\n")))?)
+    Ok(arguments
+        .next()
+        .map_or(Ok(()), |path| fs::write(path, format!("{json:#}\n")))?)
 }
 
 fn main() -> ExitCode {
     let report = |error| eprintln!("bench-store: {error}");
-    run().map_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    run()
+        .map_err(report)
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

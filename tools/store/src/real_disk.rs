@@ -54,7 +54,10 @@ impl Disk for RealDisk {
 
     fn open(&self, name: FileName, mode: Mode) -> Result<File> {
         let mut options = OpenOptions::new();
-        options.read(true).write(mode == Mode::Write).create(mode == Mode::Write);
+        options
+            .read(true)
+            .write(mode == Mode::Write)
+            .create(mode == Mode::Write);
         if let FileName::Segment(_) = name {
             options.custom_flags(OFlags::DIRECT.bits() as i32);
         }
@@ -120,7 +123,8 @@ impl DiskFile for File {
     }
 
     fn allocated(&self) -> u64 {
-        self.metadata().map_or(0, |metadata| metadata.blocks() * 512)
+        self.metadata()
+            .map_or(0, |metadata| metadata.blocks() * 512)
     }
 
     fn read(&self, position: u64, len: usize) -> Result<Bytes> {
@@ -141,7 +145,10 @@ impl DiskFile for File {
     }
 
     fn allocate(&self, size: u64) -> Result {
-        Ok(rustix::fs::fallocate(self, FallocateFlags::empty(), 0, size).map_err(io::Error::from)?)
+        Ok(
+            rustix::fs::fallocate(self, FallocateFlags::empty(), 0, size)
+                .map_err(io::Error::from)?,
+        )
     }
 
     fn sync(&self) -> Result {

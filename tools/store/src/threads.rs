@@ -106,12 +106,16 @@ struct Tally {
     hits: AtomicU64,
     evictions: AtomicU64,
     carried: AtomicU64,
+    stops_checked: AtomicU64,
 }
 
 /// One version of a file, and the byte that fills it. Odd files are large, and even ones packed.
 fn version_of(number: usize, version: usize) -> (File, u8) {
     let size = if number % 2 == 1 { MIB } else { LEN - 100 };
-    (File::new(number, version, size), (1 + 2 * number + version) as u8)
+    (
+        File::new(number, version, size),
+        (1 + 2 * number + version) as u8,
+    )
 }
 
 #[derive(Clone)]
@@ -127,7 +131,14 @@ impl Client {
         let store = writer.store().clone();
         let mount = Arc::new(store.mount(b"volume", b"").unwrap());
         let tally = tally.clone();
-        (Self { store, mount, tally }, writer)
+        (
+            Self {
+                store,
+                mount,
+                tally,
+            },
+            writer,
+        )
     }
 
     fn identity<'a>(&'a self, file: &'a File) -> Identity<'a> {
@@ -138,7 +149,14 @@ impl Client {
         let (store, source) = (&*self.store, filled(byte, LEN as usize).unwrap());
         let lane = [Lane::Main, Lane::Probation][thread_rng().gen_range(0..2)];
         if let Ok(staged) = fill::stage(store, &source, 0, 0..LEN.min(file.size), file.size) {
-            _ = fill::insert(store, self.identity(file), file.version(), None, lane, &staged);
+            _ = fill::insert(
+                store,
+                self.identity(file),
+                file.version(),
+                None,
+                lane,
+                &staged,
+            );
         }
     }
 
@@ -149,7 +167,10 @@ impl Client {
             return;
         };
         let offset = thread_rng().gen_range(0..LEN / u64::from(BLOCK) - 2) * u64::from(BLOCK);
-        let (pages, tally) = (filled(0xa5, 2 * BLOCK as usize).unwrap(), self.tally.clone());
+        let (pages, tally) = (
+            filled(0xa5, 2 * BLOCK as usize).unwrap(),
+            self.tally.clone(),
+        );
         let done = move |_: &_, pages: &mut Bytes, result, _| match result {
             Ok(()) => {
                 assert!(pages.iter().all(|&got| got == byte), "a wrong byte");
@@ -182,7 +203,9 @@ impl Client {
             let object = self.store.index.find_version(&name, file.version());
             object.map_or(0, |object| object.resident(0..file.size))
         };
-        (0..2 * FILES).map(|index| resident(version_of(index / 2, index % 2))).collect()
+        (0..2 * FILES)
+            .map(|index| resident(version_of(index / 2, index % 2)))
+            .collect()
     }
 }
 
@@ -210,10 +233,14 @@ fn run(tally: &Arc<Tally>) {
     assert_eq!((usage.pending_bytes, common.memory.staging.get()), (0, 0));
     assert!(disk.medium.state.lock().used() <= usage.disk_limit);
     assert_eq!(common.metrics.get(Count::IoErrors), 0);
-    tally.evictions.fetch_add(common.metrics.get(Count::EvictedSegments), Relaxed);
-    tally.carried.fetch_add(common.metrics.get(Count::CarriedBytes), Relaxed);
+    tally
+        .evictions
+        .fetch_add(common.metrics.get(Count::EvictedSegments), Relaxed);
+    tally
+        .carried
+        .fetch_add(common.metrics.get(Count::CarriedBytes), Relaxed);
 
-    let (again, _writer) = Client::open(&disk, tally);
+    let (again, _writer) = Client::open(&disk, &Arc::default());
     for (file, byte) in (0..2 * FILES).map(|index| version_of(index / 2, index % 2)) {
         again.read(&file, byte);
     }
@@ -221,7 +248,11 @@ fn run(tally: &Arc<Tally>) {
     // A smaller cache evicts as it starts, and a segment that was evicted can come back.
     if again.store.common.metrics.get(Count::EvictedSegments) == 0 {
         let mut both = residents.into_iter().zip(again.residents());
-        assert!(both.all(|(before, after)| before <= after), "a stop lost data");
+        assert!(
+            both.all(|(before, after)| before <= after),
+            "a stop lost data"
+        );
+        tally.stops_checked.fetch_add(1, Relaxed);
     }
 }
 
@@ -231,7 +262,12 @@ fn explore(scheduler: impl Scheduler + 'static) {
     let tally = Arc::new(Tally::default());
     let shared = tally.clone();
     shuttle::Runner::new(scheduler, config).run(move || run(&shared));
-    for count in [&tally.hits, &tally.evictions, &tally.carried] {
+    for count in [
+        &tally.hits,
+        &tally.evictions,
+        &tally.carried,
+        &tally.stops_checked,
+    ] {
         assert!(count.load(Relaxed) > 0);
     }
 }

@@ -6,7 +6,7 @@ import os
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import KiB, MiB, assert_same, drop_caches, pattern, run, test, wait_for
+from harness import KiB, MiB, assert_same, commit, drop_caches, pattern, run, test, wait_for
 from harness.servers import NFSD
 from harness.system import mount
 from tests import edits
@@ -27,7 +27,10 @@ def inode_numbers_made_up_by_smb_mean_nothing_later(g):
         run("split", "-db", "8K", "/tmp/whole", share.server.dir / "x")
         times = {(share.server.dir / name).stat().st_ctime_ns for name in names}
         assert len(times) < len(names), "no two files were made in one tick"
-        assert g.fill(share, *names) == total
+        assert share.verify(*names) == total
+        # Unmounting would discard such inodes before their fills are handed over.
+        share.hand_over_fills()
+        commit()
         assert g.cache.stats()["stored_bytes"] == total
         g.reboot()
     assert share.verify(*(names[index ^ 1] for index in range(len(names)))) == total

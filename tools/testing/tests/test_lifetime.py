@@ -146,24 +146,33 @@ def suspend_and_resume(g):
 
 @test()
 def copy_outlasts_the_read_that_started_it(g):
-    """netfs uses the copy's request after putting it, so the fill must still pin it then."""
+    """netfs stores to the copy's request after putting it, so the copy must not end before."""
     g.cache.load()
     share = g.share("nfs3")
-    sizes = {"small": 5 * KiB, "large": 2 * MiB}
-    for name, size in sizes.items():
-        share.put(name, size)
+    names = [f"file{number}" for number in range(10)]
+    contents = b"".join(share.put(name, 3 * KiB) for name in names)
     instance = TRACING / "instances/netfs"
     instance.mkdir()
     (instance / "trace_clock").write_text("counter")
-    for event in ("copy2cache", "rreq", "sreq_ref"):
-        (instance / f"events/netfs/netfs_{event}/enable").write_text("1")
-    assert g.fill(share, *sizes) == sum(sizes.values())
+    events = [f"events/netfs/netfs_{event}" for event in ("copy2cache", "folioq", "rreq_ref")]
+    script = Path("/tmp/read")
+    script.write_text(
+        "".join(f"echo 1 >{instance / event}/enable\n" for event in events)
+        + f"cd {share.path}; cat {' '.join(names)} >/tmp/got; sleep 1\n"
+    )
+    # perf attaches first, so its unwinding of the stack comes between each put and our event.
+    stall = ["-e", "netfs:netfs_rreq_ref"] * 60
+    with share.traffic() as traffic:
+        run("perf", "record", "-agBN", "--synth=no", "-o", "/tmp/perf", *stall, "bash", script)
+        share.remount()
     trace = (instance / "trace").read_text()
     instance.rmdir()
 
-    copies = re.findall(r"R=(\w+) CR=(\w+)", trace)
-    assert len(copies) >= len(sizes)
-    for read, copy in copies:
-        read_ended = re.search(rf"R={read} \w+ END-C2C", trace).end()
-        assert re.search(rf"R={copy}\[\w+\] PUT TERM", trace[read_ended:]), f"copy {copy}"
-    assert share.verify(*sizes) == 0
+    assert Path("/tmp/got").read_bytes() == contents and traffic.bytes == len(contents)
+    copies = re.findall(r"CR=(\w+)", trace)
+    assert len(copies) == len(names)
+    for copy in copies:
+        # A request's queue of folios is cleared just after its cache operation has ended.
+        cleared = re.search(rf"R={copy} fq=\w+ clear", trace).start()
+        assert trace.index(f"R={copy} PUT RETURN") < cleared, f"copy {copy}"
+    assert share.verify(*names) == 0

@@ -6,8 +6,8 @@ use crate::platform::prelude::*;
 use crate::store::{
     fill,
     limits::{MIB, MIN_MEMORY},
-    streams::Stream,
     metrics::Flow,
+    streams::Stream,
     Lane, Object, Refusal, Source,
 };
 use crate::testing::{
@@ -160,7 +160,13 @@ fn what_waits_is_dropped_with_its_file() -> Result {
     readers.rig.commit();
     assert_eq!(readers.cached(), 3 * PIECE);
     assert_eq!(readers.rig.store.common.memory.staging.get(), 0);
-    let dropped = readers.rig.store.common.metrics.flows.get(Flow::DroppedStale);
+    let dropped = readers
+        .rig
+        .store
+        .common
+        .metrics
+        .flows
+        .get(Flow::DroppedStale);
     assert_eq!(dropped, (2 * PIECE, 2));
     Ok(())
 }

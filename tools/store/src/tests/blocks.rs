@@ -148,7 +148,12 @@ fn the_checksums_of_a_random_read_cost_no_more_than_its_data() -> Result {
     const READS: usize = 8;
     let mut rig = Rig::open(Medium::new(0)?, settings(4096 * MIB, 64 * MIB))?;
     let file = File::new(0, 0, 64 * MIB);
-    rig.fill(&file, 0..file.size, Lane::Main, &filled(1, file.size as usize)?)?;
+    rig.fill(
+        &file,
+        0..file.size,
+        Lane::Main,
+        &filled(1, file.size as usize)?,
+    )?;
     rig.commit();
     let mut random = Random(1);
     let (_, bytes) = traffic_of(rig, MIN_MEMORY, |rig| {
@@ -158,5 +163,27 @@ fn the_checksums_of_a_random_read_cost_no_more_than_its_data() -> Result {
         })
     })?;
     assert!(bytes <= (2 * READS * 4096) as f64);
+    Ok(())
+}
+
+#[test]
+fn what_was_read_long_ago_does_not_start_read_ahead() -> Result {
+    const FILES: usize = 20_000;
+    const SIZE: u64 = 4096;
+    let mut rig = Rig::open(Medium::new(0)?, settings(4096 * MIB, 64 * MIB))?;
+    let source = filled(1, SIZE as usize)?;
+    for number in 0..FILES {
+        rig.fill(&File::new(number, 0, SIZE), 0..SIZE, Lane::Main, &source)?;
+    }
+    rig.commit();
+    // Each pass reads every eighth file backwards, so each file lies soon after one of the last pass.
+    let (_, bytes) = traffic_of(rig, 1024 * MIB, |rig| {
+        let mut numbers = [0, 2]
+            .into_iter()
+            .flat_map(|first| (first..FILES).step_by(8).rev());
+        numbers.try_for_each(|number| read_ones(rig, &File::new(number, 0, SIZE), 0..SIZE))
+    })?;
+    let bytes = bytes / (FILES / 4) as f64 / SIZE as f64;
+    assert!(bytes <= 1.05, "{bytes} bytes read a byte");
     Ok(())
 }

@@ -6,9 +6,15 @@ use crate::{
     platform::prelude::*,
     store::{
         format::{FileName, Geometry},
+        limits::MIB,
         metrics::Count,
+        Lane,
     },
-    testing::model::{Model, BLOCKS, FILES},
+    testing::{
+        disk::Medium,
+        model::{Model, BLOCKS, FILES},
+        rig::{filled, settings, File, Rig},
+    },
 };
 
 const CUTS: usize = 1000;
@@ -100,4 +106,28 @@ fn a_write_error_loses_only_what_was_not_committed() -> Result {
     model.restart(medium)?;
     assert!(model.files.iter().all(|expected| expected.owed != 0));
     model.verify()
+}
+
+#[test]
+fn one_failure_among_writes_side_by_side_leaves_no_hole_in_the_index() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, settings(1024 * MIB, 64 * MIB))?;
+    let source = filled(1, 6 * MIB as usize)?;
+    let (kept, lost) = (File::new(0, 0, 2 * MIB), File::new(1, 0, 6 * MIB));
+    rig.fill(&kept, 0..kept.size, Lane::Main, &source)?;
+    rig.commit();
+    // The second of three batches.
+    let data_start = u64::from(Geometry::within(16 * MIB).data_start());
+    rig.medium.state.lock().bad_write = Some(data_start + 4 * MIB);
+    rig.fill(&lost, 0..lost.size, Lane::Main, &source)?;
+    rig.commit();
+    assert_eq!(rig.store.common.health.state(), "failing");
+    assert_eq!(rig.store.common.memory.staging.get(), 0);
+
+    let remains = rig.medium.state.lock().cut()?;
+    for rig in [rig, Rig::open(remains, settings(1024 * MIB, 64 * MIB))?] {
+        assert!(rig.find(&lost).is_none());
+        let got = rig.read(&rig.find(&kept).ok_or(ENOENT)?, &(0..kept.size));
+        assert!(got.is_ok_and(|got| *got == source[..kept.size as usize]));
+    }
+    Ok(())
 }

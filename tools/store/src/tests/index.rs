@@ -111,7 +111,10 @@ fn adjacent_extents_are_joined_within_a_chunk() -> Result {
 fn files_are_found_as_the_table_grows_and_slots_are_reused() -> Result {
     let mut rig = rig_with(1500, 64 * MIB)?;
     for number in (0..1500).step_by(3) {
-        assert!(rig.store.index.invalidate(rig.identity(&File::new(number, 0, 1))));
+        assert!(rig
+            .store
+            .index
+            .invalidate(rig.identity(&File::new(number, 0, 1))));
     }
     rig.commit();
     let source = filled(1, 1)?;
@@ -128,7 +131,9 @@ fn files_are_found_as_the_table_grows_and_slots_are_reused() -> Result {
 fn lowering_the_size_cuts_the_table() -> Result {
     let mut rig = rig_with(3000, 64 * MIB)?;
     for number in (0..3000).step_by(2) {
-        rig.store.index.invalidate(rig.identity(&File::new(number, 0, 1)));
+        rig.store
+            .index
+            .invalidate(rig.identity(&File::new(number, 0, 1)));
     }
     rig.store.configure(settings(5 * MIB, 4 * MIN_MEMORY))?;
     rig.commit();

@@ -26,8 +26,12 @@ fn pin_outlasts_a_storm(size: u64, memory: u64) -> Result<bool> {
     let (old, new) = (File::new(0, 0, 1), File::new(0, 1, 1));
     rig.store.index.pin(rig.identity(&old), old.version())?;
     let mut others = (1..10_000).map(|number| File::new(number, 0, 1));
-    let refusal =
-        others.find_map(|file| rig.store.index.ensure(rig.identity(&file), file.version()).err());
+    let refusal = others.find_map(|file| {
+        rig.store
+            .index
+            .ensure(rig.identity(&file), file.version())
+            .err()
+    });
     rig.store.index.lookup(rig.identity(&new), new.version());
     Ok(refusal == Some(Refusal::Busy) && rig.find(&new).is_some_and(|object| object.is_pinned()))
 }
@@ -37,7 +41,9 @@ fn a_write_error_leaves_pinned_data_where_it_was() -> Result {
     let mut rig = Rig::open(Medium::new(0)?, settings(12 * MIB, MIN_MEMORY))?;
     let content = filled(7, LEN as usize)?;
     let pinned = File::new(0, 0, LEN);
-    rig.store.index.pin(rig.identity(&pinned), pinned.version())?;
+    rig.store
+        .index
+        .pin(rig.identity(&pinned), pinned.version())?;
     for number in 0..70 {
         rig.fill(&File::new(number, 0, LEN), 0..LEN, Lane::Main, &content)?;
     }

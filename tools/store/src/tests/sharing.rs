@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What hits have in common, and so would fight over on many CPUs.
+//! What hits have in common, and so would fight over on many CPUs. Reference counts do not show
+//! here, and nor does loading the block cache.
 
 use crate::platform::{
     machine::{self, Event, Events},
@@ -38,18 +39,23 @@ fn cache_wide_events(size: u64) -> Result<f64> {
     };
     objects.iter().for_each(|object| hits(object, 1));
     let of_the_disk = machine::events_of(|| drop(rig.medium.state.lock()));
-    let per_file = objects.iter().map(|object| machine::events_of(|| hits(object, PASSES)));
+    let per_file = objects
+        .iter()
+        .map(|object| machine::events_of(|| hits(object, PASSES)));
     let per_file: std::vec::Vec<Events> = per_file.collect();
     let is_cache_wide = |key: &(Event, usize)| {
         let users = per_file.iter().filter(|events| events.contains_key(key));
         key.0 != Event::Allocation && !of_the_disk.contains_key(key) && users.count() > FILES / 4
     };
-    let events = per_file.iter().flatten().filter(|(key, _)| is_cache_wide(key));
+    let events = per_file
+        .iter()
+        .flatten()
+        .filter(|(key, _)| is_cache_wide(key));
     Ok(events.map(|(_, &count)| count).sum::<u64>() as f64 / (FILES * PASSES) as f64)
 }
 
 #[test]
-fn a_hit_seldom_takes_a_cache_wide_lock_or_writes_a_shared_atomic() -> Result {
+fn hits_in_different_segments_seldom_share_a_lock_or_an_atomic() -> Result {
     for size in [4096, MIB] {
         let events = cache_wide_events(size)?;
         assert!(events < 0.1, "{events} a hit, in files of {size} bytes");
