@@ -180,7 +180,7 @@ impl Health {
     pub(super) fn read_began(&self, sender: Sender, place: Option<Place>, now: u64) {
         let reads = self.reads(sender);
         if let Some(place) = place.filter(|_| reads.is_older_than(GRAIN, now)) {
-            let place = u64::from(place.segment) << 32 | u64::from(place.position);
+            let place = (u64::from(place.segment) << 32) | u64::from(place.position);
             self.latest_place.store(place, Relaxed);
         }
         // The beat moves first, so that nobody sees this read beside a beat from long ago.

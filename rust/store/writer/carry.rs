@@ -52,8 +52,7 @@ pub(super) fn pinned_bytes<D: Disk>(store: &Store<D>, segment: &Segment<D::File>
         let object = store.index.object_in(member.slot)?;
         let extents = extents_in(&object, chunk_blocks(member.chunk), segment.number);
         let lengths = extents.map(|extent| u64::from(extent.len(object.size())));
-        let bytes = object.is_pinned().then(|| lengths.sum::<u64>());
-        bytes
+        object.is_pinned().then(|| lengths.sum::<u64>())
     };
     segment.members().filter_map(pinned).sum()
 }

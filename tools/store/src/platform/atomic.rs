@@ -17,6 +17,7 @@ pub(crate) trait Integer: Copy {
 macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Integer for $type {
+            #[allow(clippy::cast_lossless, reason = "`From` does not take all of these types")]
             fn to_bits(self) -> u64 {
                 (self as u64) << (u64::BITS - Self::BITS)
             }
