@@ -2,9 +2,6 @@
 
 //! A short run of the store on the kernel's platform. `tools/store` has the store's other tests.
 
-mod cost;
-mod scale;
-
 use crate::{platform::prelude::*, testing::model::Model};
 
 #[kernel::prelude::kunit_tests(larder_store)]

@@ -173,7 +173,8 @@ impl Metrics {
         ended
     }
 
-    #[inline]
+    /// Not inlined, so that a profile shows what it costs.
+    #[inline(never)]
     pub(crate) fn record(&self, operation: Timed, duration: u64) {
         let base = operation as usize * (BUCKETS + 1);
         let bucket = (u64::BITS - duration.leading_zeros()) as usize;

@@ -14,7 +14,7 @@ from harness import run
 from harness.cleanup import Baseline
 
 from ..model import CACHEFILES, LARDER, LINKS, MARK, NONE, UNBACKED, Job, Sample
-from . import data, in_kernel, meters, overhead, store, workloads
+from . import data, meters, overhead, store, workloads
 from .trial import EXPORT, Trial, server_for
 
 
@@ -38,7 +38,7 @@ WORKLOADS = {
     "bursts": Workload(workloads.bursts, (LARDER,)),
     "store": Workload(store.measure, (LARDER,)),
     "overhead": Workload(overhead.measure, (LARDER,)),
-    "scale": Workload(in_kernel.scale, (LARDER,)),
+    "instructions": Workload(workloads.instructions, (CACHEFILES, LARDER)),
 }
 
 

@@ -19,12 +19,10 @@ def print_report(title: str, key: str, lines: int) -> None:
 
 
 @contextmanager
-def profiled(state: str, enabled: bool) -> Iterator[None]:
-    if not enabled:
-        yield
-        return
+def recorded(options: str) -> Iterator[None]:
+    """perf samples all CPUs for the length of a with block, into RECORDING."""
     (orders, send), (receive, answers) = os.pipe(), os.pipe()
-    command = f"perf record -qaNB -e cpu-clock -F 499 -D -1 --control fd:{orders},{answers}"
+    command = f"perf record -qaNB {options} -D -1 --control fd:{orders},{answers}"
     perf = subprocess.Popen([*command.split(), "-o", RECORDING], pass_fds=(orders, answers))
     os.close(orders)
     os.close(answers)
@@ -34,6 +32,15 @@ def profiled(state: str, enabled: bool) -> Iterator[None]:
         yield
         perf.send_signal(signal.SIGINT)
         perf.wait()
+
+
+@contextmanager
+def profiled(state: str, enabled: bool) -> Iterator[None]:
+    if not enabled:
+        yield
+        return
+    with recorded("-e cpu-clock -F 499"):
+        yield
     print_report(f"Profile of '{state}', by object:", "dso", 4)
     print_report("by task:", "comm", 6)
     print_report("by function:", "sym", SYMBOLS_SHOWN)

@@ -3,6 +3,7 @@
 
 import os
 import random
+from functools import partial
 from pathlib import Path
 
 from harness import KiB, MiB, run
@@ -48,9 +49,10 @@ def tar(trial: Trial) -> None:
         cold_then_warm(trial, files, readers.tar(top), page_cache=trial.job.plain)
 
 
-def shuffled(trial: Trial) -> None:
-    top, files = data.tree(EXPORT, trial.job.scaled(TREE_FILES))
-    some = data.select(EXPORT, random.Random(0).sample(files.names, len(files.names) // 20 + 1))
+def shuffled(trial: Trial, count: int = TREE_FILES, one_in: int = 20) -> None:
+    top, files = data.tree(EXPORT, trial.job.scaled(count))
+    chosen = random.Random(0).sample(files.names, len(files.names) // one_in + 1)
+    some = data.select(EXPORT, chosen)
     with trial.mounted():
         cold_then_warm(trial, files, readers.tar(top))
         if not trial.backend.stores:
@@ -171,3 +173,13 @@ def bursts(trial: Trial) -> None:
             trial.chill()
             trial.measure(f"{protocol}, warm", Source.DISK, files, readers.cat(files))
             trial.verify(files)
+
+
+def instructions(trial: Trial) -> None:
+    """For a guest whose clock counts instructions, so that CPU seconds are billions of them."""
+    large, small = partial(cat, mebibytes=200), partial(shuffled, count=2000, one_in=2)
+    for kind, workload in (("large file", large), ("small files", small)):
+        first = len(trial.samples)
+        workload(trial)
+        for sample in trial.samples[first:]:
+            sample["state"] = f"{kind}, {sample['state']}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..model import CACHEFILES, DISKS, LARDER, LINKS, NONE, UNBACKED, Job
 from . import chart, machine, results, tables, targets
-from .plans import IN_KERNEL, PLANS, WORKLOADS
+from .plans import COUNTED, PLANS, WORKLOADS
 from .results import Result
 
 BACKENDS = {"none": NONE, "fsc": UNBACKED, "cachefiles": CACHEFILES, "larder": LARDER}
@@ -16,7 +16,7 @@ EXIT_STATUS = "Exits with 1 if a job could not be measured. A missed target is o
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:<10} {text}" for name, text in WORKLOADS.items())
+    listing = "\n".join(f"  {name:<12} {text}" for name, text in WORKLOADS.items())
     parser = argparse.ArgumentParser(
         prog="tools/bench/run",
         description=__doc__,
@@ -47,8 +47,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def choose_jobs(arguments: argparse.Namespace) -> list[Job]:
     if arguments.workloads and not arguments.plan:
-        # scale takes its own medians, and store's figures are counts and injected delays.
-        rounds = {"scale": 1, "store": 1}
+        # Counts and injected delays are the same in every round.
+        rounds = dict.fromkeys(("store", *COUNTED), 1)
         jobs = [Job(name, repeat=rounds.get(name, Job.repeat)) for name in arguments.workloads]
     else:
         plan = PLANS[arguments.plan or "default"]
@@ -58,8 +58,8 @@ def choose_jobs(arguments: argparse.Namespace) -> list[Job]:
     jobs = [replace(job, **changes) for job in jobs]
     if not jobs:
         sys.exit(f"the plan '{arguments.plan}' has none of those workloads")
-    if any(job.workload in IN_KERNEL and not job.plain for job in jobs):
-        sys.exit(f"{' and '.join(IN_KERNEL)} take no --disk or --link")
+    if any(job.workload in COUNTED and not job.plain for job in jobs):
+        sys.exit(f"{' and '.join(COUNTED)} take no --disk or --link")
     return list(dict.fromkeys(jobs))
 
 
@@ -76,7 +76,7 @@ def write_reports(directory: Path, done: list[Result]) -> str:
 def measure(arguments: argparse.Namespace, done: list[Result]) -> None:
     jobs = choose_jobs(arguments)
     backends = [BACKENDS[name] for name in arguments.backend or BACKENDS]
-    for workloads in (WORKLOADS.keys() - IN_KERNEL, *({name} for name in IN_KERNEL)):
+    for workloads in (WORKLOADS.keys() - COUNTED, set(COUNTED)):
         if some := [job for job in jobs if job.workload in workloads]:
             for result in machine.run_jobs(some, backends, arguments.profile):
                 done.append(result)

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..model import DISKS, MARK, Job
-from .plans import IN_KERNEL
+from .plans import COUNTED
 from .results import Result
 
 VM = Path(__file__).resolve().parents[2] / "testing/vm"
@@ -17,12 +17,10 @@ DISK_SIZE = "4G"
 
 
 def vm_options(workload: str) -> list[str]:
-    if workload in IN_KERNEL:
-        # With one CPU, the time of an operation holds no instructions of another CPU.
-        kunit = "kunit.autorun=0 kunit.timeout=3600"
-        counted = ["--icount"] if workload == "overhead" else []
-        return ["--kunit", *counted, "--cpus", "1", "--append", kunit]
     options = ["--source-tree", "--disk-size", DISK_SIZE]
+    if workload in COUNTED:
+        # With one CPU, the time of an operation holds no instructions of another CPU.
+        return [*options, "--icount", "--cpus", "1"]
     for disk in DISKS.values():
         if disk.iops:
             options += ["--extra-disk", f"{DISK_SIZE},iops={disk.iops},bps={disk.bytes_per_second}"]

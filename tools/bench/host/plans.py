@@ -17,11 +17,11 @@ WORKLOADS = {
     "commit": "a commit's cost against bytes written, cache size and other dirty data",
     "bursts": "cat of 200 MiB over SMB and 9p, which deliver fills in bursts",
     "store": "slow writes, a slow start, 96 jobs in turn, and 16M of memory; ignores --scale",
-    "overhead": "the share of counters and tracepoints in each of 2,000 operations",
-    "scale": "memory and time for up to 1,000,000 generated objects",
+    "overhead": "the share of counters and tracepoints in the instructions of five workloads",
+    "instructions": "busy instructions for cat of 200 MiB, and for 2,000 small files",
 }
-# These need the module's KUnit build, and each has a guest of its own.
-IN_KERNEL = ("overhead", "scale")
+# These run in a guest whose clock counts instructions.
+COUNTED = ("instructions", "overhead")
 
 QUICK = [
     Job("tree", 0.05, 1),
@@ -57,8 +57,7 @@ DEFAULT = [
     Job("commit", repeat=1),
     Job("fetch", repeat=1),
     Job("store", repeat=1),
-    Job("overhead", repeat=1),
-    Job("scale", repeat=1),
+    *(Job(workload, repeat=1) for workload in COUNTED),
 ]
 
 FULL = [
@@ -70,7 +69,7 @@ FULL = [
     ),
     *(Job(workload, 1, 5, disk) for disk in DISKS for workload in ("tree", "scattered")),
     *(Job(workload) for workload in ("saturated", "commit", "bursts", "fetch")),
-    *(Job(workload, repeat=1) for workload in ("store", *IN_KERNEL)),
+    *(Job(workload, repeat=1) for workload in ("store", *COUNTED)),
 ]
 
 PLANS = {"quick": QUICK, "default": DEFAULT, "full": FULL}

@@ -78,23 +78,11 @@ def commits(result: Result) -> str:
 
 
 def overhead(result: Result) -> str:
-    rows = [
-        ["", "", "% of an operation: count", "operations", "mean us", "min %", "mean %", "max %"]
-    ]
+    rows = [["", "samples", "always on, %", "every event, %"]]
     for sample in result.samples:
-        for part in ("always_on", "traced"):
-            histogram = " ".join(f"<{top}:{count}" for top, count in sample[f"{part}_histogram"])
-            figures = [sample["operations"], sample["mean_ns"] / 1000]
-            figures += [sample[f"{part}_{name}"] for name in ("min", "mean", "max")]
-            rows.append([sample["state"], part.replace("_", " "), histogram, *map(number, figures)])
-    costs = [["instructions", "always on", "traced"]]
-    costs += [[kind, *map(number, pair)] for kind, pair in result.samples[0]["costs"].items()]
-    return f"{table(rows, 3)}\n{table(costs, 1)}"
-
-
-def figures(result: Result) -> str:
-    names = [name for name in result.samples[0] if name not in ("backend", "state", "round")]
-    return table([[name, number(result.median(LARDER, "scale", name))] for name in names], 1)
+        figures = (sample[name] for name in ("samples", "always_on", "traced"))
+        rows.append([sample["state"], *map(number, figures)])
+    return table(rows, 1)
 
 
 def describe(result: Result) -> str:
@@ -103,7 +91,7 @@ def describe(result: Result) -> str:
     if result.error:
         parts.append(f"  FAILED: {result.error}")
     if result.samples:
-        layout = {"commit": commits, "overhead": overhead, "scale": figures}
+        layout = {"commit": commits, "overhead": overhead}
         parts.append(layout.get(job.workload, reading)(result))
         if job.plain and job.workload in SHOWN_EACH_SECOND:
             parts.extend(each_second(result))

@@ -139,25 +139,15 @@ def store(result: Result) -> Iterator[Target]:
 def overhead(result: Result) -> Iterator[Target]:
     for state in result.states():
         for part, limit in (("always_on", 1), ("traced", 5)):
-            mean = partial(result.median, LARDER, state, f"{part}_mean")
-            yield Target(f"{state}: {part.replace('_', ' ')}, mean %", mean, AT_MOST, limit)
+            share = partial(result.median, LARDER, state, part)
+            yield Target(f"{state}: {part.replace('_', ' ')}, %", share, AT_MOST, limit)
 
 
-def scale(result: Result) -> Iterator[Target]:
-    def figure(top: str, bottom: str = "", unit: int = 1) -> Callable[[], float]:
-        return lambda: statistics.median(
-            float(sample[top] / (sample[bottom] if bottom else unit)) for sample in result.samples
-        )
-
-    yield Target("bytes of memory per small file", figure("bytes_per_file_1000000"), AT_MOST, 256)
-    for case in ("1_reader", "16_readers", "64_readers"):
-        memory = figure(f"bytes_per_tb_{case}", unit=MiB)
-        yield Target(f"MiB of memory per TB, {case.replace('_', ' ')}", memory, AT_MOST, 256)
-    for operation in ("lookup", "fill", "evict", "start"):
-        growth = figure(f"{operation}_ns_1000000", f"{operation}_ns_100000")
-        yield Target(f"{operation}, per file: 1,000,000 over 100,000", growth, AT_MOST, 1.5)
-    yield Target("start: bytes of data read", figure("start_data_bytes_1000000"), AT_MOST, 0)
-    yield Target("hit: 200,000 extents over 16", figure("hit_ns_200000", "hit_ns_16"), AT_MOST, 2)
+def instructions(result: Result) -> Iterator[Target]:
+    small = {f"small files, {state}": 0.75 for state in ("cold", "warm", "shuffled")}
+    for state, limit in {"large file, warm": 1.25, **small}.items():
+        figure = ratio(result, (LARDER, state), (CACHEFILES, state), "cpu_seconds")
+        yield Target(f"{state}: instructions over cachefiles'", figure, AT_MOST, limit)
 
 
 TARGETS = {
@@ -174,7 +164,7 @@ TARGETS = {
     "bursts": fills,
     "store": store,
     "overhead": overhead,
-    "scale": scale,
+    "instructions": instructions,
 }
 
 
