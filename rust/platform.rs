@@ -25,7 +25,7 @@ pub(crate) use sync::Signal;
 pub(crate) mod prelude {
     pub(crate) use super::{
         memory::{new_arc, new_box, new_unique_arc, Box, Bytes, Vec},
-        sync::{new_arc_with_mutex, new_mutex, Condvar, Mutex, WithMutex},
+        sync::{new_mutex, Condvar, Mutex},
     };
     pub(crate) use crate::sys::errno::{EDQUOT, ENAMETOOLONG, ENODATA, EPROTO};
     pub(crate) use core::ffi::CStr;

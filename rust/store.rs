@@ -10,7 +10,7 @@
 //!
 //! 1. `log`: the assemblies, then the streams
 //! 2. `volumes`, or `blocks`
-//! 3. `index`: the catalog, then an object's extents
+//! 3. `index`: the catalog, then one shard of the table, then the volumes' numbers
 //! 4. `segments`: the table, or one segment's state
 //! 5. `shared_policy`: the policy, then a buffer of hits
 
@@ -32,11 +32,13 @@ pub(crate) mod policy;
 mod segments;
 pub(crate) mod shared_policy;
 pub(crate) mod streams;
+mod table;
 mod volumes;
 
 // What they are built on.
 mod common;
 pub(crate) mod disk;
+mod entry;
 mod error;
 pub(crate) mod extents;
 pub(crate) mod format;
@@ -46,6 +48,7 @@ pub(crate) mod limits;
 mod memory;
 pub(crate) mod metrics;
 mod object;
+mod paged;
 mod parallel;
 mod pending;
 mod shards;

@@ -35,7 +35,7 @@ const SMALL_FILE: u64 = 128 << 10;
 struct State {
     generation: Generation,
     /// The generation's object, unless eviction has taken it since.
-    object: Option<Arc<Object>>,
+    object: Option<Object>,
     /// The file for trace events, once a read has shown its inode.
     whole: Span,
     purges: Purges,
@@ -71,7 +71,7 @@ impl Drop for Ticket {
 
 /// What a read may use and ask for.
 pub(super) struct View {
-    pub(super) object: Option<Arc<Object>>,
+    pub(super) object: Option<Object>,
     pub(super) may_fill: bool,
 }
 
@@ -166,19 +166,18 @@ impl CachedFile {
         let state = &mut *this.state.lock();
         let stamp = this.check(state, request)?;
         let first = state.generation.begin(&stamp);
-        if first || !state.object.as_ref().is_some_and(|object| object.is_live()) {
+        if first
+            || !state
+                .object
+                .is_some_and(|object| store.index.is_live(&object))
+        {
+            let file = this.identity(request.cookie());
             let reason;
-            (state.object, reason) = match store
-                .index
-                .lookup(this.identity(request.cookie()), stamp.version())
-            {
+            (state.object, reason) = match store.index.lookup(file, stamp.version()) {
                 Lookup::Found(object) => (Some(object), c"found"),
                 Lookup::Absent => (None, c"absent"),
                 // A pin passes to a new, empty object.
-                Lookup::Changed => (
-                    store.index.find_version(&this.name, stamp.version()),
-                    c"changed",
-                ),
+                Lookup::Changed => (store.index.find_version(file, stamp.version()), c"changed"),
             };
             if first {
                 state.whole = Span::new(inode, request.id(), 0, stamp.size);
@@ -198,7 +197,6 @@ impl CachedFile {
         Some(View {
             object: state
                 .object
-                .clone()
                 .filter(|_| agrees && !state.purges.are_pending()),
             may_fill: settled && agrees,
         })
@@ -222,14 +220,18 @@ impl CachedFile {
         if window.inode().has_writer() || self.cache.store.common.health.is_stalled(now()) {
             return None;
         }
+        let index = &self.cache.store.index;
         if opens_small_file {
-            let object = self.cache.store.index.find(&self.name)?;
-            let is_whole = object.size() == size && object.first_hole(0..size).is_none();
+            let object = index.find(&self.name)?;
+            let is_whole =
+                object.size() == size && index.extents.first_hole(&object, 0..size).is_none();
             return is_whole.then_some(size);
         }
         let State { streak, object, .. } = &mut *self.state.lock();
         let object = object.as_ref()?;
-        streak.follow(bytes, object.size(), |ahead| object.first_hole(ahead))
+        streak.follow(bytes, object.size(), |ahead| {
+            index.extents.first_hole(object, ahead)
+        })
     }
 
     /// The generation that a fill arriving now is of, and the size of the file.

@@ -21,7 +21,7 @@ use kernel::{prelude::*, sync::Arc};
 
 /// A hit between `prepare` and `serve`.
 struct Hit {
-    object: Arc<Object>,
+    object: Object,
     span: Span,
     decided: u64,
 }
@@ -94,8 +94,7 @@ impl CachedFile {
         let may_fill = view.may_fill && bytes.end <= read.zero_point();
         let insist = view
             .object
-            .as_ref()
-            .is_some_and(|object| object.is_pinned())
+            .is_some_and(|object| cache.store.index.is_pinned(&object))
             || cache.warming.includes(&self.name);
         if !cache.store.policy.admit(&self.name, bytes, insist) {
             cache.store.common.metrics.flows.add(Flow::Declined, len);
@@ -181,13 +180,14 @@ impl Cursor {
             store.log.flush_assemblies(object, &wanted);
         }
         let stalled = store.common.health.is_stalled(started);
-        let object = view.object.as_ref().filter(|_| !stalled);
-        let (cached, end) = split(&wanted, read.steps(), |bytes| object?.cached_run(bytes));
+        let cached_run = |bytes| store.index.extents.cached_run(&view.object?, bytes);
+        let usable_run = |bytes| cached_run(bytes).filter(|_| !stalled);
+        let (cached, end) = split(&wanted, read.steps(), usable_run);
         let end = end.min(offered);
-        if let Some(object) = object.filter(|_| cached) {
+        if let Some(object) = view.object.filter(|_| cached) {
             let decided = store.common.metrics.finish(Timed::Lookup, started);
             self.hit = Some(Hit {
-                object: object.clone(),
+                object,
                 span: span(end),
                 decided,
             });
@@ -197,12 +197,7 @@ impl Cursor {
         }
         let bytes = offset..end.min(wanted.end);
         file.count(Flow::Miss, bytes.end - offset);
-        let (fill, reason) = if stalled
-            && view
-                .object
-                .as_ref()
-                .is_some_and(|object| object.cached_run(bytes.clone()).is_some())
-        {
+        let (fill, reason) = if stalled && cached_run(bytes.clone()).is_some() {
             (false, c"overdue")
         } else {
             file.judge_miss(request, &view, bytes, started)

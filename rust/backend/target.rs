@@ -15,7 +15,7 @@ use crate::{
     },
 };
 use core::ops::Range;
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 
 /// The file as it is at one moment.
 pub(crate) struct Target<'a> {
@@ -53,9 +53,11 @@ impl<'a> Target<'a> {
         }
     }
 
-    fn object(&self) -> Option<Arc<Object>> {
+    fn object(&self) -> Option<Object> {
         let store = &self.cache.store;
-        let object = store.index.find_version(&self.name, self.stamp.version())?;
+        let object = store
+            .index
+            .find_version(self.identity(), self.stamp.version())?;
         store.log.flush_assemblies(&object, &(0..object.size()));
         Some(object)
     }
@@ -70,22 +72,19 @@ impl<'a> Target<'a> {
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
-        self.cache
-            .store
-            .index
-            .find(&self.name)
-            .is_some_and(|object| object.is_pinned())
+        let index = &self.cache.store.index;
+        (index.find(&self.name)).is_some_and(|object| index.is_pinned(&object))
     }
 
     pub(crate) fn resident(&self, bytes: Range<u64>) -> u64 {
-        self.object().map_or(0, |object| object.resident(bytes))
+        let extents = &self.cache.store.index.extents;
+        (self.object()).map_or(0, |object| extents.resident(&object, bytes))
     }
 
     /// The first of `bytes` that the file has and the cache has not.
     pub(crate) fn first_missing(&self, bytes: Range<u64>) -> Option<u64> {
-        let run = self
-            .object()
-            .and_then(|object| object.cached_run(bytes.clone()));
+        let extents = &self.cache.store.index.extents;
+        let run = (self.object()).and_then(|object| extents.cached_run(&object, bytes.clone()));
         let missing = run
             .filter(|run| run.start <= bytes.start)
             .map_or(bytes.start, |run| run.end.max(bytes.start));

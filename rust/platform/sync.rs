@@ -3,12 +3,11 @@
 //! Locks and wake-ups. The kernel's own must not move, so each of these has an allocation.
 
 use crate::sys::memory::gfp;
-use core::ops::Deref;
 use kernel::{
     alloc::AllocError,
     new_condvar, new_spinlock,
     prelude::*,
-    sync::{self, Arc, CondVar, CondVarTimeoutResult, MutexGuard, SpinLock},
+    sync::{self, CondVar, CondVarTimeoutResult, MutexGuard, SpinLock},
     time::msecs_to_jiffies,
 };
 
@@ -34,44 +33,6 @@ impl<T> Mutex<T> {
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock()
-    }
-}
-
-/// Makes a shared [`WithMutex`] from its header and the value to guard.
-macro_rules! new_arc_with_mutex {
-    ($header:expr, $value:expr) => {
-        $crate::platform::prelude::WithMutex::allocate($header, kernel::new_mutex!($value))
-    };
-}
-pub(crate) use new_arc_with_mutex;
-
-/// A header that anyone may read and a mutex, in one allocation. For what there are millions of.
-#[pin_data]
-pub(crate) struct WithMutex<H, T> {
-    header: H,
-    #[pin]
-    mutex: sync::Mutex<T>,
-}
-
-impl<H, T> WithMutex<H, T> {
-    pub(crate) fn allocate(
-        header: H,
-        mutex: impl PinInit<sync::Mutex<T>>,
-    ) -> Result<Arc<Self>, AllocError> {
-        Arc::pin_init(pin_init!(Self { header, mutex <- mutex }), gfp()).map_err(|_| AllocError)
-    }
-
-    #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.mutex.lock()
-    }
-}
-
-impl<H, T> Deref for WithMutex<H, T> {
-    type Target = H;
-
-    fn deref(&self) -> &H {
-        &self.header
     }
 }
 

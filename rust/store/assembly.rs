@@ -5,8 +5,8 @@
 //! of one would take a request for each fill.
 
 use super::{
-    common::Common, error::Refusal, format::CHUNK, gauge::Gauge, object::Object, staged::Staged,
-    streams::Stream,
+    common::Common, error::Refusal, format::CHUNK, gauge::Gauge, index::Index, object::Object,
+    staged::Staged, streams::Stream,
 };
 use crate::platform::{
     atomic::{Atomic, Relaxed},
@@ -23,7 +23,7 @@ const LOOK_BEHIND: u64 = 2 * CHUNK as u64;
 
 /// Staged parts of one chunk, which are not in the index yet.
 pub(super) struct Assembly {
-    pub(super) object: Arc<Object>,
+    pub(super) object: Object,
     /// As bytes of the file.
     chunk: Range<u64>,
     /// In the order of the file.
@@ -41,9 +41,10 @@ impl Assembly {
         self.parts.insert(index, (stream, staged.clone()))
     }
 
-    fn is_complete(&self) -> bool {
+    fn is_complete(&self, index: &Index) -> bool {
         let staged: u64 = self.parts().map(Staged::len).sum();
-        staged + self.object.resident(self.chunk.clone()) >= self.chunk.end - self.chunk.start
+        let resident = index.extents.resident(&self.object, self.chunk.clone());
+        staged + resident >= self.chunk.end - self.chunk.start
     }
 
     pub(super) fn has_any_of(&self, object: &Object, bytes: &Range<u64>) -> bool {
@@ -60,6 +61,7 @@ impl Assembly {
 /// finds its data in the index.
 pub(super) struct Assemblies {
     common: Arc<Common>,
+    index: Arc<Index>,
     open: Mutex<Vec<Assembly>>,
     /// Their share of staging. While it is 0, a lone reader is spared the lock.
     memory: Gauge,
@@ -68,9 +70,10 @@ pub(super) struct Assemblies {
 }
 
 impl Assemblies {
-    pub(super) fn new(common: &Arc<Common>) -> Result<Self, AllocError> {
+    pub(super) fn new(common: &Arc<Common>, index: &Arc<Index>) -> Result<Self, AllocError> {
         Ok(Self {
             common: common.clone(),
+            index: index.clone(),
             open: new_mutex!(Vec::new())?,
             memory: Gauge::new(),
             latest: Atomic::new(0),
@@ -85,7 +88,7 @@ impl Assemblies {
     pub(super) fn offer(
         &self,
         stream: Stream,
-        object: &Arc<Object>,
+        object: &Object,
         staged: &Staged,
         place: impl Fn(&Assembly),
     ) -> Result<bool, Refusal> {
@@ -95,15 +98,17 @@ impl Assemblies {
         }
         let open = &mut *self.open.lock();
         self.common.health.check_conditions()?;
-        let Some(index) = join(open, stream, object, staged) else {
+        let Some(number) = join(&self.index, open, stream, object, staged) else {
             return Ok(false);
         };
         self.memory.add(staged.memory());
         self.common.pending.mark_dirty(staged.len());
         // The other half of staging keeps the writer going.
         let is_due = self.memory.get() > self.common.memory.staging_limit() / 2
-            || open.get(index).is_some_and(Assembly::is_complete);
-        if let Some(done) = is_due.then(|| open.remove(index)).flatten() {
+            || open
+                .get(number)
+                .is_some_and(|assembly| assembly.is_complete(&self.index));
+        if let Some(done) = is_due.then(|| open.remove(number)).flatten() {
             place(&done);
             self.memory.sub(done.memory());
         }
@@ -123,32 +128,35 @@ impl Assemblies {
     }
 }
 
-/// Adds a fill to the assembly of its chunk, if there is one or should be, and returns its index.
+/// Adds a fill to the assembly of its chunk, if there is one or should be, and returns its number.
 fn join(
+    index: &Index,
     open: &mut Vec<Assembly>,
     stream: Stream,
-    object: &Arc<Object>,
+    object: &Object,
     staged: &Staged,
 ) -> Option<usize> {
     let offset = staged.bytes().start;
     let holds =
         |assembly: &Assembly| assembly.object.id == object.id && assembly.chunk.contains(&offset);
-    if let Some(index) = open.iter().position(holds) {
+    if let Some(number) = open.iter().position(holds) {
         // The caller must learn if the object has been dropped.
-        let assembly = open.get_mut(index).filter(|_| object.is_live())?;
-        return assembly.add(stream, staged).ok().map(|()| index);
+        let assembly = open.get_mut(number).filter(|_| index.is_live(object))?;
+        return assembly.add(stream, staged).ok().map(|()| number);
     }
-    let index = open.len();
-    if index == MAX_ASSEMBLIES || staged.len() < MIN_FIRST_PART {
+    let number = open.len();
+    if number == MAX_ASSEMBLIES || staged.len() < MIN_FIRST_PART {
         return None;
     }
-    object.cached_run(offset.saturating_sub(LOOK_BEHIND)..offset)?;
+    index
+        .extents
+        .cached_run(object, offset.saturating_sub(LOOK_BEHIND)..offset)?;
     let start = offset - offset % u64::from(CHUNK);
     let mut assembly = Assembly {
-        object: object.clone(),
+        object: *object,
         chunk: start..object.size().min(start + u64::from(CHUNK)),
         parts: Vec::new(),
     };
     assembly.add(stream, staged).ok()?;
-    open.push(assembly).ok().map(|()| index)
+    open.push(assembly).ok().map(|()| number)
 }

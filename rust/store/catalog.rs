@@ -1,30 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The table of objects, by slot and by name, and the changes that its file has yet to get.
+//! Which slot has which name, which slots are free, and what the objects file has yet to get.
 //!
-//! The hash table has as many buckets as there are slots, and splits one bucket for each slot it
-//! gains. So it is never rehashed whole, and removing an object allocates nothing.
+//! The hash table has as many buckets as there are slots. It splits one bucket for each slot it
+//! gains, and merges one for each it loses. So it is never rehashed whole, and removing an object
+//! allocates nothing.
 
 use super::{
+    entry::Entry,
     format::ObjectRecord,
     gauge::vector_footprint,
     object::{Name, Object},
+    table::{Links, Table},
 };
 use crate::platform::{cond_resched, prelude::*};
 
 const NONE: u32 = u32::MAX;
-const PAGE_SLOTS: usize = 1024;
 
 /// An encoded [`ObjectRecord`].
 pub(super) type Record = [u8; ObjectRecord::SIZE];
-
-struct Slot {
-    object: Option<Arc<Object>>,
-    /// The next slot in the same bucket, or in the free or cleared list.
-    next: u32,
-    /// The first slot in the bucket with this number.
-    bucket: u32,
-}
 
 /// What one commit writes to the objects file: the records in order, and then the clearings.
 pub(crate) struct Changes {
@@ -32,37 +26,89 @@ pub(crate) struct Changes {
     pub(super) cleared: Vec<u32>,
 }
 
-pub(super) struct Catalog {
-    pages: Vec<Vec<Slot>>,
+fn bucket_of(table: &Table, name: &Name) -> u32 {
+    let len = u64::from(table.len());
+    let mask = len.next_power_of_two() - 1;
+    let bucket = name.0 & mask;
+    (if bucket < len {
+        bucket
+    } else {
+        bucket & (mask >> 1)
+    }) as u32
+}
+
+/// Without the catalog's lock, a change can lead this astray. It may then find nothing, but never
+/// the wrong object.
+pub(super) fn search(table: &Table, name: &Name) -> Option<Object> {
+    let mut slot = table.links(bucket_of(table, name), |links| links.bucket)?;
+    while slot != NONE {
+        let (object, next) = table.get_with_next(slot)?;
+        if object.name == *name {
+            return Some(object);
+        }
+        slot = next;
+    }
+    None
+}
+
+/// Slots that are chained together. Taken out of the catalog, a list can be walked without its lock.
+pub(super) struct List {
+    head: u32,
     len: u32,
+}
+
+impl List {
+    const EMPTY: Self = Self { head: NONE, len: 0 };
+
+    fn take(&mut self) -> Self {
+        core::mem::replace(self, Self::EMPTY)
+    }
+
+    fn push(&mut self, table: &Table, slot: u32) {
+        table.links(slot, |links| links.next = self.head);
+        (self.head, self.len) = (slot, self.len + 1);
+    }
+
+    fn pop(&mut self, table: &Table) {
+        self.head = table.links(self.head, |links| links.next).unwrap_or(NONE);
+        self.len = self.len.saturating_sub(1);
+    }
+
+    pub(super) fn drain(self, table: &Table) -> impl Iterator<Item = u32> + '_ {
+        chain(table, self.head).inspect(|_| cond_resched())
+    }
+}
+
+/// The slots from `head` on. Each may be put in another chain as soon as it has been returned.
+fn chain(table: &Table, mut head: u32) -> impl Iterator<Item = u32> + '_ {
+    core::iter::from_fn(move || {
+        let slot = Some(head).filter(|&slot| slot != NONE)?;
+        head = table.links(slot, |links| links.next)?;
+        Some(slot)
+    })
+}
+
+pub(super) struct Catalog {
+    table: Arc<Table>,
     /// The table does not grow beyond this, and slots beyond it are not reused.
     limit: u32,
     objects: u32,
-    free: u32,
-    free_count: u32,
+    free: List,
     /// Slots whose record is still on the disk, and which are not reused until it is gone.
-    cleared: u32,
-    cleared_count: u32,
+    cleared: List,
     records: Vec<(u32, Record)>,
 }
 
 impl Catalog {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(table: &Arc<Table>) -> Self {
         Self {
-            pages: Vec::new(),
-            len: 0,
+            table: table.clone(),
             limit: 0,
             objects: 0,
-            free: NONE,
-            free_count: 0,
-            cleared: NONE,
-            cleared_count: 0,
+            free: List::EMPTY,
+            cleared: List::EMPTY,
             records: Vec::new(),
         }
-    }
-
-    pub(super) fn len(&self) -> u32 {
-        self.len
     }
 
     pub(super) fn limit(&self) -> u32 {
@@ -79,227 +125,139 @@ impl Catalog {
 
     /// Whether slots are running out while a commit would free some.
     pub(super) fn needs_slots_back(&self) -> bool {
-        self.cleared_count > self.limit.saturating_sub(self.objects) / 2
-    }
-
-    /// The memory of one slot and its object.
-    pub(super) fn slot_memory() -> usize {
-        size_of::<Slot>() + Object::memory()
+        self.cleared.len > self.limit.saturating_sub(self.objects) / 2
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.pages.len() * PAGE_SLOTS * size_of::<Slot>()
-            + vector_footprint(&self.pages)
-            + vector_footprint(&self.records)
-            + self.objects as usize * Object::memory()
+        vector_footprint(&self.records)
     }
 
-    fn slot(&self, number: u32) -> Option<&Slot> {
-        self.pages
-            .get(number as usize / PAGE_SLOTS)?
-            .get(number as usize % PAGE_SLOTS)
-    }
-
-    fn slot_mut(&mut self, number: u32) -> Option<&mut Slot> {
-        self.pages
-            .get_mut(number as usize / PAGE_SLOTS)?
-            .get_mut(number as usize % PAGE_SLOTS)
-    }
-
-    fn next(&self, number: u32) -> u32 {
-        self.slot(number).map_or(NONE, |slot| slot.next)
-    }
-
-    /// Puts a slot before the list that starts at `head`, and returns the new head.
-    fn prepend(&mut self, number: u32, head: u32) -> u32 {
-        self.slot_mut(number).map_or(head, |slot| {
-            slot.next = head;
-            number
-        })
-    }
-
-    fn bucket_of(&self, name: &Name) -> u32 {
-        let mask = u64::from(self.len).next_power_of_two() - 1;
-        let bucket = name.0[0] & mask;
-        (if bucket < self.len.into() {
-            bucket
-        } else {
-            bucket & (mask >> 1)
-        }) as u32
-    }
-
-    fn link(&mut self, number: u32) -> Option<()> {
-        let bucket = self.bucket_of(&self.get(number)?.name);
-        let head = core::mem::replace(&mut self.slot_mut(bucket)?.bucket, number);
-        self.prepend(number, head);
-        Some(())
+    fn link(&mut self, object: &Object) -> Option<()> {
+        let (table, bucket) = (&self.table, bucket_of(&self.table, &object.name));
+        let head = table.links(bucket, |links| {
+            core::mem::replace(&mut links.bucket, object.slot)
+        })?;
+        table.links(object.slot, |links| links.next = head)
     }
 
     fn unlink(&mut self, object: &Object) -> Option<()> {
-        let (bucket, after) = (self.bucket_of(&object.name), self.next(object.slot));
-        let mut previous = self.slot(bucket)?.bucket;
-        if previous == object.slot {
-            self.slot_mut(bucket)?.bucket = after;
-            return Some(());
+        let (table, bucket) = (&self.table, bucket_of(&self.table, &object.name));
+        let after = table.links(object.slot, |links| links.next)?;
+        // Returns where the link leads, unless that was to the object.
+        let bypass = |link: &mut u32| {
+            if *link == object.slot {
+                *link = after;
+                return None;
+            }
+            Some(*link)
+        };
+        let mut slot = table.links(bucket, |links| bypass(&mut links.bucket))?;
+        while let Some(previous) = slot {
+            slot = table.links(previous, |links| bypass(&mut links.next))?;
         }
-        while self.slot(previous)?.next != object.slot {
-            previous = self.next(previous);
-        }
-        self.slot_mut(previous)?.next = after;
         Some(())
     }
 
-    pub(super) fn get(&self, slot: u32) -> Option<&Arc<Object>> {
-        self.slot(slot)?.object.as_ref()
-    }
-
-    pub(super) fn contains(&self, object: &Object) -> bool {
-        self.get(object.slot)
-            .is_some_and(|present| core::ptr::eq(&**present, object))
-    }
-
-    pub(super) fn find(&self, name: &Name) -> Option<&Arc<Object>> {
-        let mut number = self.slot(self.bucket_of(name))?.bucket;
-        loop {
-            let object = self.get(number)?;
-            if object.name == *name {
-                return Some(object);
-            }
-            number = self.next(number);
+    /// Puts each object of what was a bucket into the one that its name has now.
+    fn rehash(&mut self, mut slot: u32) {
+        while let Some((object, next)) = self.table.get_with_next(slot) {
+            self.link(&object);
+            slot = next;
         }
     }
 
     /// Adds a free slot at the end, and makes it the next to be used.
     pub(super) fn grow(&mut self) -> Result<(), AllocError> {
-        let number = self.len;
-        if number as usize == self.pages.len() * PAGE_SLOTS {
-            self.pages.push(Vec::with_capacity(PAGE_SLOTS)?)?;
-        }
-        let slot = Slot {
-            object: None,
-            next: self.free,
+        let slot = self.table.len();
+        self.table.push(Links {
+            next: NONE,
             bucket: NONE,
-        };
-        self.pages.last_mut().ok_or(AllocError)?.push(slot)?;
-        (self.free, self.len) = (number, number + 1);
-        self.free_count += 1;
-
-        let sibling = number
-            .checked_ilog2()
-            .and_then(|bit| self.slot_mut(number - (1 << bit)));
-        let mut moving = sibling.map_or(NONE, |slot| core::mem::replace(&mut slot.bucket, NONE));
-        while moving != NONE {
-            let next = self.next(moving);
-            self.link(moving);
-            moving = next;
+        })?;
+        self.free.push(&self.table, slot);
+        let empty = |links: &mut Links| core::mem::replace(&mut links.bucket, NONE);
+        let sibling = slot.checked_ilog2().map(|bit| slot - (1 << bit));
+        if let Some(head) = sibling.and_then(|sibling| self.table.links(sibling, empty)) {
+            self.rehash(head);
         }
         Ok(())
     }
 
+    /// Takes away the last slot, which must have no object and be in no list.
+    pub(super) fn shrink(&mut self) {
+        if let Some(links) = self.table.pop() {
+            self.rehash(links.bucket);
+        }
+    }
+
     /// How many more objects there are slots for.
     pub(super) fn vacancies(&self) -> u32 {
-        self.free_count + self.limit.saturating_sub(self.len)
+        self.free.len + self.limit.saturating_sub(self.table.len())
     }
 
     /// The slot that `insert` will use next, or `None` at the limit.
     pub(super) fn vacancy(&mut self) -> Result<Option<u32>, AllocError> {
-        if self.free == NONE && self.len < self.limit {
+        if self.free.len == 0 && self.table.len() < self.limit {
             self.grow()?;
         }
-        Ok(Some(self.free).filter(|&slot| slot != NONE))
+        Ok(Some(self.free.head).filter(|&slot| slot != NONE))
     }
 
     /// Adds an object, which must have been made for the current vacancy.
-    pub(super) fn insert(&mut self, object: Arc<Object>) {
-        let number = object.slot;
-        self.free = self.next(number);
-        if let Some(slot) = self.slot_mut(number) {
-            slot.object = Some(object);
-            self.objects += 1;
-            self.free_count = self.free_count.saturating_sub(1);
-            self.link(number);
+    pub(super) fn insert(&mut self, object: &Object, pinned: bool) -> Result<(), AllocError> {
+        (self.table).insert(object.slot, Entry::new(object, pinned)?)?;
+        self.free.pop(&self.table);
+        self.link(object);
+        self.objects += 1;
+        Ok(())
+    }
+
+    /// Forgets an object that has been taken out of the table, and has its record cleared.
+    pub(super) fn remove(&mut self, object: &Object) {
+        self.unlink(object);
+        self.objects -= 1;
+        self.clear(object.slot);
+    }
+
+    /// Has an empty slot's record cleared. Beyond the limit, the file is cut short instead.
+    pub(super) fn clear(&mut self, slot: u32) {
+        if slot < self.limit {
+            self.cleared.push(&self.table, slot);
         }
     }
 
-    /// Takes out an object that the catalog contains, and has its record cleared.
-    pub(super) fn remove(&mut self, object: &Object) {
-        self.unlink(object);
-        if let Some(slot) = self.slot_mut(object.slot) {
-            slot.object = None;
-            self.objects -= 1;
-            self.cleared = self.prepend(object.slot, self.cleared);
-            self.cleared_count += 1;
-        }
+    /// Makes sure that the next `queue_record` cannot fail.
+    pub(super) fn reserve_record(&mut self) -> Result<(), AllocError> {
+        self.records.reserve(1)
     }
 
     pub(super) fn queue_record(&mut self, slot: u32, record: Record) -> Result<(), AllocError> {
         self.records.push((slot, record))
     }
 
-    pub(super) fn take_changes(&mut self) -> Result<Changes, AllocError> {
-        let mut cleared = Vec::with_capacity(self.cleared_count as usize)?;
-        while self.cleared != NONE {
-            cleared.push(self.cleared)?;
-            self.cleared = self.next(self.cleared);
-            self.cleared_count -= 1;
-        }
+    /// The slots to clear come as a list, for which the changes have room.
+    pub(super) fn take_changes(&mut self) -> Result<(Changes, List), AllocError> {
+        let cleared = Vec::with_capacity(self.cleared.len as usize)?;
         let records = core::mem::take(&mut self.records);
-        Ok(Changes { records, cleared })
+        Ok((Changes { records, cleared }, self.cleared.take()))
     }
 
-    /// Makes a slot that `take_changes` gave out available again.
+    /// Makes an empty slot that is in no list available again.
     pub(super) fn release(&mut self, slot: u32) {
         if slot < self.limit {
-            self.free = self.prepend(slot, self.free);
-            self.free_count += 1;
+            self.free.push(&self.table, slot);
         }
     }
 
-    /// Keeps the members of a list that lie below the limit, and returns its head and length.
-    fn cut_list(&mut self, mut number: u32) -> (u32, u32) {
-        let (mut head, mut len) = (NONE, 0);
-        while number != NONE {
-            let next = self.next(number);
-            if number < self.limit {
-                (head, len) = (self.prepend(number, head), len + 1);
-            }
-            number = next;
-        }
-        (head, len)
-    }
-
-    /// Below the length, `truncate` must follow before the limit changes again.
-    pub(super) fn set_limit(&mut self, limit: u32) {
+    /// If the table is longer than that, returns the free and the cleared list. Their slots must be
+    /// passed to `release` and to `clear`, and the table shrunk, before the limit changes again.
+    pub(super) fn set_limit(&mut self, limit: u32) -> Option<(List, List)> {
         self.limit = limit.min(NONE - 1);
-        if self.len > self.limit {
-            (self.free, self.free_count) = self.cut_list(self.free);
-        }
+        (self.table.len() > self.limit).then(|| (self.free.take(), self.cleared.take()))
     }
 
-    /// Drops the slots beyond the limit, which must have no objects.
-    pub(super) fn truncate(&mut self) {
-        let len = self.len.min(self.limit);
-        (self.cleared, self.cleared_count) = self.cut_list(self.cleared);
+    /// Forgets the records of slots that the table no longer has.
+    pub(super) fn drop_excess_records(&mut self) {
+        let len = self.table.len();
         self.records.retain(|(slot, _)| *slot < len);
-        self.pages.truncate((len as usize).div_ceil(PAGE_SLOTS));
-        if let Some(page) = self.pages.get_mut(len as usize / PAGE_SLOTS) {
-            page.truncate(len as usize % PAGE_SLOTS);
-        }
-        self.len = len;
-        self.pages
-            .iter_mut()
-            .flatten()
-            .for_each(|slot| slot.bucket = NONE);
-        for number in 0..len {
-            self.link(number);
-        }
-    }
-}
-
-impl Drop for Catalog {
-    fn drop(&mut self) {
-        while self.pages.pop().is_some() {
-            cond_resched();
-        }
     }
 }

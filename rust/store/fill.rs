@@ -51,10 +51,10 @@ pub(crate) fn insert<D: Disk>(
     store: &Store<D>,
     file: Identity<'_>,
     version: Version<'_>,
-    known: Option<&Arc<Object>>,
+    known: Option<&Object>,
     lane: Lane,
     staged: &Staged,
-) -> Result<Arc<Object>, Refusal> {
+) -> Result<Object, Refusal> {
     let stream = match lane {
         Lane::Main => Stream::Main,
         Lane::Probation => Stream::Probation,
@@ -63,7 +63,7 @@ pub(crate) fn insert<D: Disk>(
         match store.log.add(stream, object, staged) {
             // Eviction has emptied and removed it.
             Err(Refusal::Stale) => (),
-            result => return result.map(|()| object.clone()),
+            result => return result.map(|()| *object),
         }
     }
     let object = store.index.ensure(file, version)?;

@@ -3,26 +3,22 @@
 //! Finding, making, pinning and dropping objects. Nothing here does I/O.
 
 use super::{
-    catalog::{Catalog, Changes, Record},
+    catalog::{search, Catalog, Changes, Record},
     common::Common,
+    entry::Details,
     error::Refusal,
-    extents::ExtentMap,
     format::{ObjectRecord, MAX_FILE_SIZE},
     gauge::Gauge,
     ledger::Ledger,
     limits,
     metrics::Count,
-    object::{Label, Name, Object},
+    object::{Name, Object},
     segments::Member,
     shared_policy::SharedPolicy,
+    table::Table,
     volumes::Volume,
 };
-use crate::platform::{
-    atomic::{Atomic, Relaxed},
-    cond_resched,
-    prelude::*,
-    KeyedHash,
-};
+use crate::platform::{cond_resched, prelude::*, KeyedHash};
 use core::ops::Range;
 
 /// Which file is meant.
@@ -56,7 +52,7 @@ impl Version<'_> {
 }
 
 pub(crate) enum Lookup {
-    Found(Arc<Object>),
+    Found(Object),
     Absent,
     /// Another version was there, and has been dropped.
     Changed,
@@ -65,8 +61,9 @@ pub(crate) enum Lookup {
 pub(crate) struct Index {
     common: Arc<Common>,
     hash: KeyedHash,
+    table: Arc<Table>,
     catalog: Mutex<Catalog>,
-    pub(super) extents: Ledger,
+    pub(crate) extents: Ledger,
     pinned: Gauge,
 }
 
@@ -75,11 +72,13 @@ impl Index {
         common: &Arc<Common>,
         policy: &Arc<SharedPolicy>,
     ) -> Result<Arc<Self>, AllocError> {
+        let table = Table::new(common)?;
         new_arc(Self {
             common: common.clone(),
             hash: KeyedHash::new(),
-            catalog: new_mutex!(Catalog::new())?,
-            extents: Ledger::new(common, policy),
+            catalog: new_mutex!(Catalog::new(&table))?,
+            extents: Ledger::new(&table, policy)?,
+            table,
             pinned: Gauge::new(),
         })
     }
@@ -90,7 +89,7 @@ impl Index {
 
     /// The slots in the objects file, used or not.
     pub(crate) fn slots(&self) -> u32 {
-        self.catalog.lock().len()
+        self.table.len()
     }
 
     pub(super) fn pinned_bytes(&self) -> u64 {
@@ -105,24 +104,16 @@ impl Index {
     }
 
     pub(crate) fn name(&self, volume: &Volume, key: &[u8]) -> Name {
-        let tweak = volume.id << 1;
-        Name([self.hash.of(tweak, key), self.hash.of(tweak | 1, key)])
+        Name(self.hash.of((volume.id << 1) | 1, key))
     }
 
-    fn label(&self, volume: &Arc<Volume>, record: &ObjectRecord<'_>, slot: u32) -> Label {
-        Label {
-            volume: volume.clone(),
-            name: self.name(volume, record.key),
-            id: record.id,
-            stamp: self.hash.of(0, record.stamp),
-            size: record.size,
-            slot,
-            pinned: Atomic::new(record.pinned.into()),
-        }
+    fn check(&self, volume: &Volume, key: &[u8], stamp: &[u8]) -> u64 {
+        self.hash.of(self.hash.of(volume.id << 1, key), stamp)
     }
 
-    fn is_version(&self, object: &Object, version: Version<'_>) -> bool {
-        object.size() == version.size && object.stamp == self.hash.of(0, version.stamp)
+    fn is_version(&self, object: &Object, file: Identity<'_>, version: Version<'_>) -> bool {
+        object.size() == version.size
+            && object.check == self.check(file.volume, file.key, version.stamp)
     }
 
     fn with_catalog<T>(&self, action: impl FnOnce(&mut Catalog) -> T) -> T {
@@ -133,26 +124,36 @@ impl Index {
             .track(catalog, Catalog::memory, action)
     }
 
-    pub(super) fn object_in(&self, slot: u32) -> Option<Arc<Object>> {
-        self.catalog.lock().get(slot).cloned()
+    pub(super) fn object_in(&self, slot: u32) -> Option<Object> {
+        self.table.get(slot)
     }
 
-    /// The object of a file, whatever its version.
-    pub(crate) fn find(&self, name: &Name) -> Option<Arc<Object>> {
-        self.catalog.lock().find(name).cloned()
+    /// Whether an object has not been dropped.
+    pub(crate) fn is_live(&self, object: &Object) -> bool {
+        self.table.read(object, |_| ()).is_some()
+    }
+
+    pub(crate) fn is_pinned(&self, object: &Object) -> bool {
+        self.table.read(object, |details| details.pinned) == Some(true)
+    }
+
+    /// The object of a file, whatever its version. Only to be sure that there is none does this
+    /// take a lock that the whole cache shares.
+    pub(crate) fn find(&self, name: &Name) -> Option<Object> {
+        search(&self.table, name).or_else(|| self.with_catalog(|_| search(&self.table, name)))
     }
 
     /// The object of exactly this version. It changes nothing.
-    pub(crate) fn find_version(&self, name: &Name, version: Version<'_>) -> Option<Arc<Object>> {
-        self.find(name)
-            .filter(|object| self.is_version(object, version))
+    pub(crate) fn find_version(&self, file: Identity<'_>, version: Version<'_>) -> Option<Object> {
+        self.find(&file.name)
+            .filter(|object| self.is_version(object, file, version))
     }
 
     /// Finds one version of a file, and drops any other.
     pub(crate) fn lookup(&self, file: Identity<'_>, version: Version<'_>) -> Lookup {
         match self.find(&file.name) {
             None => Lookup::Absent,
-            Some(object) if self.is_version(&object, version) => Lookup::Found(object),
+            Some(object) if self.is_version(&object, file, version) => Lookup::Found(object),
             Some(object) => {
                 self.supersede(file, &object, version);
                 Lookup::Changed
@@ -167,9 +168,9 @@ impl Index {
 
     /// Drops `old`, and passes its pin to the next version if that fits.
     fn supersede(&self, file: Identity<'_>, old: &Object, next: Version<'_>) {
-        let pinned = old.is_pinned();
+        let pinned = self.is_pinned(old);
         self.discard(old);
-        let pin = |new: Arc<Object>| {
+        let pin = |new: Object| {
             self.set_pinned(file, next, &new, true)
                 .inspect_err(|_| self.remove_if_unused(&new))
         };
@@ -183,7 +184,7 @@ impl Index {
         &self,
         file: Identity<'_>,
         version: Version<'_>,
-    ) -> Result<Arc<Object>, Refusal> {
+    ) -> Result<Object, Refusal> {
         match self.lookup(file, version) {
             Lookup::Found(object) => Ok(object),
             Lookup::Absent | Lookup::Changed => self.create(file, version, false),
@@ -195,16 +196,13 @@ impl Index {
         (self.common.memory.budget().index / 16 / size_of::<Record>() as u64).min(16_000) as usize
     }
 
-    fn queue_record(
-        &self,
-        catalog: &mut Catalog,
-        slot: u32,
-        record: &ObjectRecord<'_>,
-    ) -> Result<(), Refusal> {
+    fn encode(&self, record: &ObjectRecord<'_>, slot: u32) -> Result<Record, Refusal> {
         let mut bytes = [0; ObjectRecord::SIZE];
-        record
-            .encode(&mut bytes, self.common.secret, slot)
-            .ok_or(Refusal::Space)?;
+        let encoded = record.encode(&mut bytes, self.common.secret, slot);
+        encoded.map(|()| bytes).ok_or(Refusal::Space)
+    }
+
+    fn queue_record(&self, catalog: &mut Catalog, slot: u32, bytes: Record) -> Result<(), Refusal> {
         catalog.queue_record(slot, bytes)?;
         self.common.pending.mark_dirty(bytes.len() as u64);
         if catalog.unwritten_records() == self.max_unwritten_records() / 2 {
@@ -227,36 +225,49 @@ impl Index {
         file: Identity<'_>,
         version: Version<'_>,
         heir: bool,
-    ) -> Result<Arc<Object>, Refusal> {
+    ) -> Result<Object, Refusal> {
         let record = record(file, version, self.common.new_id(), false);
-        let mut label = self.label(file.volume, &record, 0);
         self.with_catalog(|catalog| {
-            if let Some(rival) = catalog.find(&label.name) {
-                return self
-                    .is_version(rival, version)
-                    .then(|| rival.clone())
-                    .ok_or(Refusal::Stale);
+            if let Some(rival) = search(&self.table, &file.name) {
+                let is_same = self.is_version(&rival, file, version);
+                return is_same.then_some(rival).ok_or(Refusal::Stale);
             }
             let has_room = self.has_room_for_object(catalog, heir);
             let Some(slot) = catalog.vacancy()?.filter(|_| has_room) else {
                 self.common.pending.work.raise();
                 return Err(Refusal::Busy);
             };
-            label.slot = slot;
-            let object = Object::new(label)?;
-            self.queue_record(catalog, slot, &record)?;
-            self.enter(catalog, object.clone());
+            let bytes = self.encode(&record, slot)?;
+            catalog.reserve_record()?;
+            let object = self.enter(catalog, file.volume, &record, slot)?;
+            self.queue_record(catalog, slot, bytes)?;
             Ok(object)
         })
     }
 
-    /// Puts an object in the vacancy that it was made for.
-    fn enter(&self, catalog: &mut Catalog, object: Arc<Object>) {
-        object.volume.objects.add(1);
-        if object.is_pinned() {
-            self.pinned.add(object.size());
+    /// Puts a record's object in `slot`, which must be the catalog's vacancy.
+    fn enter(
+        &self,
+        catalog: &mut Catalog,
+        volume: &Arc<Volume>,
+        record: &ObjectRecord<'_>,
+        slot: u32,
+    ) -> Result<Object, AllocError> {
+        let volumes = &self.extents.volumes;
+        let object = Object {
+            name: self.name(volume, record.key),
+            check: self.check(volume, record.key, record.stamp),
+            id: record.id,
+            size: record.size,
+            slot,
+            volume: volumes.add_object(volume)?,
+        };
+        (catalog.insert(&object, record.pinned))
+            .inspect_err(|_| volumes.remove_object(object.volume))?;
+        if record.pinned {
+            self.pinned.add(record.size);
         }
-        catalog.insert(object);
+        Ok(object)
     }
 
     /// Pins one version of a file, whether or not any of it is stored yet.
@@ -287,21 +298,16 @@ impl Index {
     ) -> Result<(), Refusal> {
         let limit = limits::pinned_limit(self.common.allowance.disk_limit());
         self.with_catalog(|catalog| {
-            if !catalog.contains(object) {
-                return Err(Refusal::Stale);
-            }
-            if object.is_pinned() == pinned {
+            let was_pinned = self.table.read(object, |details| details.pinned);
+            if was_pinned.ok_or(Refusal::Stale)? == pinned {
                 return Ok(());
             }
             if pinned && self.pinned.get().saturating_add(object.size()) > limit {
                 return Err(Refusal::Space);
             }
-            self.queue_record(
-                catalog,
-                object.slot,
-                &record(file, version, object.id, pinned),
-            )?;
-            object.pinned.store(pinned.into(), Relaxed);
+            let bytes = self.encode(&record(file, version, object.id, pinned), object.slot)?;
+            self.queue_record(catalog, object.slot, bytes)?;
+            self.table.change(object, |entry| entry.set_pinned(pinned));
             if pinned {
                 self.pinned.add(object.size());
             } else {
@@ -323,8 +329,9 @@ impl Index {
     /// Drops every file of a volume.
     pub(super) fn empty_volume(&self, volume: &Arc<Volume>) {
         for slot in (0..self.slots()).take_while(|_| volume.objects.get() > 0) {
+            let id_of = |object: &Object| self.extents.volumes.with(object.volume, |own| own.id);
             let object = self.object_in(slot);
-            if let Some(object) = object.filter(|object| Arc::ptr_eq(&object.volume, volume)) {
+            if let Some(object) = object.filter(|object| id_of(object) == Some(volume.id)) {
                 self.discard(&object);
             }
             cond_resched();
@@ -333,22 +340,25 @@ impl Index {
 
     /// Drops an object that has neither data nor a pin.
     pub(super) fn remove_if_unused(&self, object: &Object) {
-        self.remove(object, |extents| extents.is_empty() && !object.is_pinned());
+        self.remove(object, |details| {
+            details.extents.is_empty() && !details.pinned
+        });
     }
 
     /// Drops an object if `condition` holds, and returns how many bytes it had.
-    fn remove(&self, object: &Object, condition: impl FnOnce(&ExtentMap) -> bool) -> Option<u64> {
+    fn remove(&self, object: &Object, condition: impl FnOnce(&Details) -> bool) -> Option<u64> {
         self.with_catalog(|catalog| {
-            let mut guard = object.lock();
-            let extents = guard.take_if(|extents| condition(extents))?;
+            let (bytes, pinned) = self.table.remove(object, |details| {
+                let release = || self.extents.release_all(object, &details.extents);
+                condition(details).then(|| (release(), details.pinned))
+            })?;
             catalog.remove(object);
-            if object.is_pinned() {
+            if pinned {
                 self.pinned.sub(object.size());
             }
-            object.volume.objects.sub(1);
+            self.extents.volumes.remove_object(object.volume);
             self.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
-            // The catalog stays locked, or a segment could be evicted and its number reused first.
-            Some(self.extents.release_all(object, extents))
+            Some(bytes)
         })
     }
 
@@ -378,46 +388,39 @@ impl Index {
         record: &ObjectRecord<'_>,
         slot: u32,
     ) -> Result {
-        let object = Object::new(self.label(volume, record, slot))?;
-        let rival = self.with_catalog(|catalog| -> Result<_> {
-            let rival = catalog.find(&object.name).cloned();
-            while catalog.len() <= slot {
+        let (object, rival) = self.with_catalog(|catalog| -> Result<_> {
+            let rival = search(&self.table, &self.name(volume, record.key));
+            while self.table.len() <= slot {
                 catalog.grow()?;
             }
-            self.enter(catalog, object.clone());
-            Ok(rival)
+            Ok((self.enter(catalog, volume, record, slot)?, rival))
         })?;
         // A crash can keep a file's new record without the clearing of its old one.
         if let Some(rival) = rival {
-            self.remove(
-                if rival.id < object.id {
-                    &rival
-                } else {
-                    &object
-                },
-                |_| true,
-            );
+            let older = if rival.id < object.id { rival } else { object };
+            self.remove(&older, |_| true);
         }
         Ok(())
     }
 
     /// Sets the most slots that there may be. Returns whether that cut the table short, which
-    /// drops the objects beyond.
-    pub(super) fn limit_slots(&self, limit: u32) -> bool {
-        let len = self.with_catalog(|catalog| {
-            catalog.set_limit(limit);
-            catalog.len()
-        });
-        for object in (limit..len).filter_map(|slot| self.object_in(slot)) {
-            let bytes = self.remove(&object, |_| true).unwrap_or(0);
-            self.common.metrics.add(Count::EvictedBytes, bytes);
+    /// drops the objects beyond. The catalog is locked for one slot at a time.
+    pub(crate) fn limit_slots(&self, limit: u32) -> bool {
+        let Some((free, cleared)) = self.with_catalog(|catalog| catalog.set_limit(limit)) else {
+            return false;
+        };
+        (free.drain(&self.table)).for_each(|slot| self.catalog.lock().release(slot));
+        (cleared.drain(&self.table)).for_each(|slot| self.catalog.lock().clear(slot));
+        for slot in (limit..self.slots()).rev() {
+            let object = self.object_in(slot);
+            let bytes = object.and_then(|object| self.remove(&object, |_| true));
+            (self.common.metrics).add(Count::EvictedBytes, bytes.unwrap_or(0));
+            self.catalog.lock().shrink();
             cond_resched();
         }
-        if len > limit {
-            self.with_catalog(Catalog::truncate);
-            self.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
-        }
-        len > limit
+        self.catalog.lock().drop_excess_records();
+        self.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
+        true
     }
 
     /// Whether new files will soon be refused until there has been a commit.
@@ -428,14 +431,18 @@ impl Index {
     }
 
     pub(super) fn take_changes(&self) -> Result<Changes, AllocError> {
-        self.with_catalog(Catalog::take_changes)
+        let (mut changes, cleared) = self.with_catalog(Catalog::take_changes)?;
+        (cleared.drain(&self.table)).try_for_each(|slot| changes.cleared.push(slot))?;
+        Ok(changes)
     }
 
     /// Makes the sorted slots whose clearing has been committed available again.
     pub(super) fn release_slots(&self, slots: &[u32]) {
-        let mut catalog = self.catalog.lock();
         // In reverse, so that they are reused in order and their records written together.
-        slots.iter().rev().for_each(|&slot| catalog.release(slot));
+        for some in slots.rchunks(1024) {
+            let mut catalog = self.catalog.lock();
+            some.iter().rev().for_each(|&slot| catalog.release(slot));
+        }
     }
 }
 

@@ -1,33 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Changes to objects' extents, with the books that must follow them: cached bytes, memory, and
+//! Objects' extents, with the books that must follow them: cached bytes, each volume's share, and
 //! the policy's count of what is live in each segment.
 
 use super::{
-    common::Common,
     error::Refusal,
-    extents::{chunk_blocks, Extent, ExtentMap},
+    extents::{blocks_of, chunk_blocks, Extent, ExtentMap},
     format::BLOCK,
     gauge::Gauge,
     object::Object,
     shared_policy::SharedPolicy,
+    table::Table,
+    volumes::Numbering,
 };
 use crate::platform::{cond_resched, prelude::*};
 use core::ops::Range;
 
+/// The most extents that are visited under one hold of the lock, which other files share.
+const AT_ONCE: usize = 256;
+
 pub(crate) struct Ledger {
-    common: Arc<Common>,
+    table: Arc<Table>,
     policy: Arc<SharedPolicy>,
+    pub(super) volumes: Numbering,
     cached: Gauge,
 }
 
 impl Ledger {
-    pub(super) fn new(common: &Arc<Common>, policy: &Arc<SharedPolicy>) -> Self {
-        Self {
-            common: common.clone(),
+    pub(super) fn new(table: &Arc<Table>, policy: &Arc<SharedPolicy>) -> Result<Self, AllocError> {
+        Ok(Self {
+            table: table.clone(),
             policy: policy.clone(),
+            volumes: Numbering::new()?,
             cached: Gauge::new(),
-        }
+        })
     }
 
     pub(super) fn cached_bytes(&self) -> u64 {
@@ -35,23 +41,79 @@ impl Ledger {
     }
 
     /// Returns `None` if the object has been dropped.
-    fn change<T>(&self, object: &Object, action: impl FnOnce(&mut ExtentMap) -> T) -> Option<T> {
-        let (memory, extents) = (&self.common.memory.index, &mut *object.lock());
-        Some(memory.track(extents.as_mut()?, ExtentMap::memory, action))
+    pub(crate) fn read<T>(
+        &self,
+        object: &Object,
+        action: impl FnOnce(&ExtentMap) -> T,
+    ) -> Option<T> {
+        self.table.read(object, |details| action(&details.extents))
     }
 
-    /// Books an extent that has left the index, and returns its length.
+    /// The first unbroken run of cached blocks that has any of `bytes`, as bytes of the file.
+    pub(crate) fn cached_run(&self, object: &Object, bytes: Range<u64>) -> Option<Range<u64>> {
+        let (mut start, mut rest) = (None, blocks_of(&bytes));
+        let mut follow = |extents: &ExtentMap| {
+            let next = extents.within(rest.clone()).take(AT_ONCE);
+            let joined = next.map_while(|extent| {
+                (start.is_none() || extent.start() == rest.start).then(|| {
+                    start.get_or_insert(extent.offset());
+                    rest.start = extent.end();
+                })
+            });
+            joined.count()
+        };
+        while self.read(object, &mut follow)? == AT_ONCE {}
+        Some(start?..object.size().min(rest.start * u64::from(BLOCK)))
+    }
+
+    /// The first of `bytes` that is not cached.
+    pub(crate) fn first_hole(&self, object: &Object, bytes: Range<u64>) -> Option<u64> {
+        let run = self.cached_run(object, bytes.clone());
+        let run = run.filter(|run| run.start <= bytes.start);
+        Some(run.map_or(bytes.start, |run| run.end)).filter(|hole| bytes.contains(hole))
+    }
+
+    /// How many of `bytes` are cached.
+    pub(crate) fn resident(&self, object: &Object, mut bytes: Range<u64>) -> u64 {
+        let mut total = 0;
+        bytes.end = bytes.end.min(object.size());
+        while let Some(run) = (self.cached_run(object, bytes.clone())).filter(|_| !bytes.is_empty())
+        {
+            total += run.end.min(bytes.end) - run.start.max(bytes.start);
+            bytes.start = run.end;
+        }
+        total
+    }
+
+    /// Fails if the object has been dropped, or if the change has cost it all its extents.
+    fn change<T>(
+        &self,
+        object: &Object,
+        action: impl FnOnce(&mut ExtentMap) -> T,
+    ) -> Result<T, Refusal> {
+        let outcome = self
+            .table
+            .change(object, |entry| match entry.change(action) {
+                (result, None) => Ok(result),
+                (_, Some(lost)) => {
+                    self.release_all(object, &lost);
+                    Err(Refusal::Memory)
+                }
+            });
+        outcome.unwrap_or(Err(Refusal::Stale))
+    }
+
+    /// Books an extent that is leaving the index, and returns its length. Its shard must be locked,
+    /// or the segment could be evicted and its number reused first.
     fn release(&self, object: &Object, extent: Extent) -> u64 {
         let len = extent.len(object.size());
         self.policy.released(extent.segment, len);
         self.cached.sub(len.into());
-        object.volume.cached.sub(len.into());
+        (self.volumes).with(object.volume, |volume| volume.cached.sub(len.into()));
         len.into()
     }
 
-    /// Books the extents that were taken out of an object, and returns their bytes.
-    pub(super) fn release_all(&self, object: &Object, extents: ExtentMap) -> u64 {
-        self.common.memory.index.sub(extents.memory() as u64);
+    pub(super) fn release_all(&self, object: &Object, extents: &ExtentMap) -> u64 {
         let all = extents.within(0..u64::MAX);
         all.map(|extent| self.release(object, extent)).sum()
     }
@@ -64,20 +126,19 @@ impl Ledger {
         extent: Extent,
         carried: bool,
     ) -> Result<bool, Refusal> {
-        let add = |extents: &mut ExtentMap| {
+        self.change(object, |extents| {
             let mut replaced = 0;
             extents.put(extent, |old| replaced += self.release(object, old))?;
             let len = extent.len(object.size());
             self.policy.stored(&object.name, &extent, len, carried);
             self.cached.add(len.into());
-            object.volume.cached.add(len.into());
+            (self.volumes).with(object.volume, |volume| volume.cached.add(len.into()));
             Ok(replaced > 0)
-        };
-        self.change(object, add).unwrap_or(Err(Refusal::Stale))
+        })?
     }
 
     pub(super) fn punch(&self, object: &Object, blocks: &Range<u64>) {
-        self.change(object, |extents| {
+        _ = self.change(object, |extents| {
             extents.punch(blocks, |old| _ = self.release(object, old))
         });
     }
@@ -105,18 +166,18 @@ impl Ledger {
             }
             extents.is_empty()
         });
-        (bytes, bytes > 0 && is_empty == Some(true))
+        (bytes, bytes > 0 && is_empty != Ok(false))
     }
 
     /// Removes all but the last extents a part at a time, so that a huge file holds up no other.
     pub(super) fn punch_most(&self, object: &Object) -> u64 {
         let mut bytes = 0;
         let mut punch_some = |extents: &mut ExtentMap| {
-            let end = extents.within(0..u64::MAX).nth(1024)?.start();
+            let end = extents.within(0..u64::MAX).nth(AT_ONCE)?.start();
             extents.punch(&(0..end), |old| bytes += self.release(object, old));
             Some(())
         };
-        while self.change(object, &mut punch_some).flatten().is_some() {
+        while self.change(object, &mut punch_some) == Ok(Some(())) {
             cond_resched();
         }
         bytes

@@ -160,6 +160,11 @@ impl Budget {
             index: memory.saturating_sub(staging + writer + blocks),
         }
     }
+
+    /// The part of the index's share that the policy's tables may take.
+    pub(super) fn policy(&self) -> u64 {
+        self.index / 8
+    }
 }
 
 /// Where eviction starts, so that fills seldom meet the limit itself.

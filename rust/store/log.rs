@@ -38,7 +38,7 @@ impl<F> Log<F> {
             common: common.clone(),
             segments: segments.clone(),
             index: index.clone(),
-            assemblies: Assemblies::new(common)?,
+            assemblies: Assemblies::new(common, index)?,
             streams: new_mutex!(Streams::new())?,
         })
     }
@@ -47,7 +47,7 @@ impl<F> Log<F> {
     pub(crate) fn add(
         &self,
         stream: Stream,
-        object: &Arc<Object>,
+        object: &Object,
         staged: &Staged,
     ) -> Result<(), Refusal> {
         let place = |assembly: &Assembly| self.place_assembly(assembly);

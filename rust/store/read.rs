@@ -69,7 +69,7 @@ impl Step {
 
 struct Read<D: Disk, H, C> {
     handle: H,
-    object: Arc<Object>,
+    object: Object,
     /// The bytes of the file. The rest of the pages lies beyond its end.
     bytes: Range<u64>,
     runs: Vec<Run<D>>,
@@ -83,7 +83,7 @@ struct Read<D: Disk, H, C> {
 /// that fails has forgotten the bad blocks.
 pub(crate) fn start<D: Disk, H: Handle<D>>(
     handle: H,
-    object: Arc<Object>,
+    object: Object,
     offset: u64,
     pages: D::Pages,
     started: u64,

@@ -5,7 +5,7 @@
 use super::{
     disk::{Disk, Pages, Transfer},
     error::{ReadError, Wait},
-    extents::{blocks_of, whole_blocks},
+    extents::{blocks_of, whole_blocks, ExtentMap},
     format::BLOCK,
     health::Place,
     object::{Name, Object},
@@ -34,9 +34,17 @@ impl<D: Disk> Run<D> {
         object: &Object,
         bytes: &Range<u64>,
     ) -> Result<Vec<Self>, ReadError> {
-        let (mut runs, size) = (Vec::<Self>::new(), object.size());
-        let guard = object.lock();
-        let extents = guard.as_ref().ok_or(ReadError::Gone)?;
+        let plan = |extents: &ExtentMap| Self::follow(store, extents, object.size(), bytes);
+        (store.index.extents.read(object, plan)).ok_or(ReadError::Gone)?
+    }
+
+    fn follow(
+        store: &Store<D>,
+        extents: &ExtentMap,
+        size: u64,
+        bytes: &Range<u64>,
+    ) -> Result<Vec<Self>, ReadError> {
+        let mut runs = Vec::<Self>::new();
         let mut blocks = blocks_of(bytes);
         while !blocks.is_empty() {
             let whole = extents.first_in(&blocks).ok_or(ReadError::Gone)?;

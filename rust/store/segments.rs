@@ -5,7 +5,8 @@
 use super::{
     common::Common,
     format::{DataSeed, Geometry, CHECKSUM},
-    gauge::{footprint, vector_footprint},
+    gauge::footprint,
+    paged::Paged,
     policy::Lane,
     shards::{Shards, SHARDS},
     shared_policy::SharedPolicy,
@@ -27,6 +28,41 @@ pub(super) struct Member {
     pub(super) chunk: u32,
 }
 
+/// The members of a segment. A small file has only a first chunk, which takes half the memory.
+struct Members {
+    first_chunks: Paged<u32>,
+    others: Paged<Member>,
+}
+
+impl Members {
+    fn new() -> Self {
+        Self {
+            first_chunks: Paged::new(),
+            others: Paged::new(),
+        }
+    }
+
+    fn add(&mut self, member: Member) -> Result<(), AllocError> {
+        // Interleaved readers each come back to their chunk a little later.
+        fn push_unless_recent<T: PartialEq>(list: &mut Paged<T>, new: T) -> Result<(), AllocError> {
+            if list
+                .last_page()
+                .iter()
+                .rev()
+                .take(32)
+                .any(|old| *old == new)
+            {
+                return Ok(());
+            }
+            list.push(new)
+        }
+        match member.chunk {
+            0 => push_unless_recent(&mut self.first_chunks, member.slot),
+            _ => push_unless_recent(&mut self.others, member),
+        }
+    }
+}
+
 /// A segment file, in use or spare.
 #[derive(Clone, Copy)]
 pub(super) struct SegmentFile {
@@ -41,7 +77,7 @@ pub(super) struct State<F> {
     pub(super) file: Option<(SegmentFile, Arc<F>)>,
     /// The checksum table, while it is still growing.
     pub(super) checksums: Bytes,
-    members: Vec<Member>,
+    members: Members,
 }
 
 impl<F> State<F> {
@@ -51,7 +87,9 @@ impl<F> State<F> {
     }
 
     fn memory(&self) -> usize {
-        footprint(self.checksums.capacity()) + vector_footprint(&self.members)
+        footprint(self.checksums.capacity())
+            + self.members.first_chunks.memory()
+            + self.members.others.memory()
     }
 }
 
@@ -92,7 +130,12 @@ impl<F> Segment<F> {
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = Member> + '_ {
-        (0..).map_while(|index| self.state.lock().members.get(index).copied())
+        let first_chunk = |index| {
+            let slot = *self.state.lock().members.first_chunks.get(index)?;
+            Some(Member { slot, chunk: 0 })
+        };
+        let other = |index| self.state.lock().members.others.get(index).copied();
+        (0..).map_while(first_chunk).chain((0..).map_while(other))
     }
 }
 
@@ -181,7 +224,7 @@ impl<F> Segments<F> {
         let state = new_mutex!(State {
             file: None,
             checksums: Bytes::new(),
-            members: Vec::new(),
+            members: Members::new(),
         })?;
         let number = self.take_number()?;
         let segment = new_arc(Segment {
@@ -219,20 +262,13 @@ impl<F> Segments<F> {
         segment: &Segment<F>,
         member: Member,
     ) -> Result<(), AllocError> {
-        self.change(segment, |state| {
-            // Interleaved readers each come back to their chunk a little later.
-            let mut recent = state.members.iter().rev().take(32);
-            if recent.any(|&recent| recent == member) {
-                return Ok(());
-            }
-            state.members.push(member)
-        })
+        self.change(segment, |state| state.members.add(member))
     }
 
     /// Frees a segment that no extent points to any more, and returns its file.
     pub(super) fn remove(&self, segment: &Segment<F>) -> Option<SegmentFile> {
         let file = self.change(segment, |state| {
-            (state.checksums, state.members) = (Bytes::new(), Vec::new());
+            (state.checksums, state.members) = (Bytes::new(), Members::new());
             state.file.take()
         });
         self.policy

@@ -99,7 +99,7 @@ impl SharedPolicy {
 
     /// Records a read that was served from `segment`. Short of memory, it goes unrecorded.
     pub(super) fn hit(&self, name: &Name, bytes: Range<u64>, segment: u32) {
-        let buffer = self.buffers.of(name.0[1]);
+        let buffer = self.buffers.of(name.spread());
         let mut hits = buffer.hits.lock();
         if hits.0.is_empty() {
             buffer.has_any.store(1, Relaxed);

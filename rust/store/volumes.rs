@@ -220,3 +220,42 @@ impl Volumes {
         in_use.try_for_each(visit)
     }
 }
+
+/// Short numbers for the volumes that have objects, which is all that an entry has room for.
+pub(super) struct Numbering(Mutex<Vec<Option<Arc<Volume>>>>);
+
+impl Numbering {
+    pub(super) fn new() -> Result<Self, AllocError> {
+        new_mutex!(Vec::new()).map(Self)
+    }
+
+    /// Counts one more object of a volume, and returns the volume's number.
+    pub(super) fn add_object(&self, volume: &Arc<Volume>) -> Result<u16, AllocError> {
+        let volumes = &mut *self.0.lock();
+        let is_own = |other: &Option<_>| other.as_ref().is_some_and(|v| Arc::ptr_eq(v, volume));
+        let index = volumes.iter().position(is_own);
+        let index = index.or_else(|| volumes.iter().position(Option::is_none));
+        let number = u16::try_from(index.unwrap_or(volumes.len())).map_err(|_| AllocError)?;
+        match volumes.get_mut(usize::from(number)) {
+            Some(place) => _ = place.get_or_insert_with(|| volume.clone()),
+            None => volumes.push(Some(volume.clone()))?,
+        }
+        volume.objects.add(1);
+        Ok(number)
+    }
+
+    /// With a volume's last object, its number becomes free.
+    pub(super) fn remove_object(&self, number: u16) {
+        if let Some(place) = self.0.lock().get_mut(usize::from(number)) {
+            place.take_if(|volume| {
+                volume.objects.sub(1);
+                volume.objects.get() == 0
+            });
+        }
+    }
+
+    pub(super) fn with<T>(&self, number: u16, action: impl FnOnce(&Volume) -> T) -> Option<T> {
+        let volumes = self.0.lock();
+        volumes.get(usize::from(number))?.as_deref().map(action)
+    }
+}

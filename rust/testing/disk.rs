@@ -145,16 +145,12 @@ pub(crate) struct State {
     pub(crate) countdown: Option<usize>,
     /// What the cut left. The running store is not told, and goes on with its own copy.
     pub(crate) remains: Option<(Action, Arc<Medium>)>,
-    /// Keeps neither zeros nor history, for tests that write a lot and never cut.
-    pub(crate) thrifty: bool,
     pub(crate) failing: bool,
     /// The position in a segment of one write that is to fail.
     pub(crate) bad_write: Option<u64>,
-    /// Makes the filesystem look this far below the default `brun`, once.
-    pub(crate) space_to_free: u64,
     pub(crate) segment_reads: usize,
     pub(crate) segment_bytes_read: usize,
-    /// Of those, the blocks that start with ones, which is what `thrifty` tests store.
+    /// Of those, the blocks that start with ones.
     pub(crate) data_bytes_read: usize,
     pub(crate) jobs_deferred: usize,
 }
@@ -244,10 +240,8 @@ impl Medium {
             random: Random(seed >> 1),
             countdown: None,
             remains: None,
-            thrifty: false,
             failing: false,
             bad_write: None,
-            space_to_free: 0,
             segment_reads: 0,
             segment_bytes_read: 0,
             data_bytes_read: 0,
@@ -310,15 +304,8 @@ impl Disk for SimulatedDisk {
             total: 1 << 48,
             free: 1 << 47,
         };
-        let bytes = match core::mem::take(&mut self.0.state.lock().space_to_free) {
-            0 => ample,
-            wanted => Supply {
-                total: wanted * 100 / 3,
-                free: wanted * 4 / 3,
-            },
-        };
         Ok(Space {
-            bytes,
+            bytes: ample,
             inodes: ample,
             directory: 0,
         })
@@ -406,16 +393,11 @@ impl DiskFile for SimulatedFile {
         {
             return Err(EIO);
         }
-        let (thrifty, content) = (
-            state.thrifty && self.is_segment(),
-            state.content(self.name)?,
-        );
+        let content = state.content(self.name)?;
         let mut next = position as usize;
         for part in parts {
             self.check_alignment(next as u64, part.len())?;
-            if !(thrifty && part.len() > BLOCK_LEN && part.starts_with(&ZEROS)) {
-                content.write(next, part)?;
-            }
+            content.write(next, part)?;
             next += part.len();
         }
         let action = match parts {
@@ -440,11 +422,9 @@ impl DiskFile for SimulatedFile {
     fn sync(&self) -> Result {
         let mut state = self.medium.state.lock();
         state.note(Action::Sync)?;
-        if !state.thrifty {
-            let content = state.content(self.name)?.copy()?;
-            let entry = state.entry(self.name)?;
-            (entry.durable, entry.replaced) = (Some(content), false);
-        }
+        let content = state.content(self.name)?.copy()?;
+        let entry = state.entry(self.name)?;
+        (entry.durable, entry.replaced) = (Some(content), false);
         Ok(())
     }
 }

@@ -76,7 +76,11 @@ impl Expected {
             return 0;
         };
         let (mut bits, mut rest) = (0, all.clone());
-        while let Some(run) = object.cached_run(rest.clone()).filter(|_| !rest.is_empty()) {
+        let extents = &rig.store.index.extents;
+        while let Some(run) = extents
+            .cached_run(&object, rest.clone())
+            .filter(|_| !rest.is_empty())
+        {
             let blocks = (run.end - run.start).div_ceil(BLOCK_LEN);
             bits |= ((1 << blocks) - 1) << ((run.start - all.start) / BLOCK_LEN);
             rest.start = run.end;
@@ -208,10 +212,7 @@ impl Model {
         }
         if self.rig.store.common.metrics.get(Count::EvictedSegments) != evictions {
             for expected in &mut self.files {
-                let pinned = self
-                    .rig
-                    .find(&expected.file)
-                    .is_some_and(|object| object.is_pinned());
+                let pinned = self.rig.is_pinned(&expected.file);
                 expected.owed &= !expected.fresh;
                 expected.owed &= if pinned {
                     u32::MAX

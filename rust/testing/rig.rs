@@ -33,7 +33,7 @@ pub(crate) fn filled(byte: u8, len: usize) -> Result<Bytes> {
 /// One version of a generated file, with a key and a stamp as long as NFS's.
 #[derive(Clone, Copy)]
 pub(crate) struct File {
-    key: [u8; 36],
+    pub(crate) key: [u8; 36],
     stamp: [u8; 64],
     pub(crate) size: u64,
 }
@@ -92,10 +92,14 @@ impl Rig {
         file.identity(&self.store, &self.mount)
     }
 
-    pub(crate) fn find(&self, file: &File) -> Option<Arc<Object>> {
+    pub(crate) fn find(&self, file: &File) -> Option<Object> {
         self.store
             .index
-            .find_version(&self.identity(file).name, file.version())
+            .find_version(self.identity(file), file.version())
+    }
+
+    pub(crate) fn is_pinned(&self, file: &File) -> bool {
+        (self.find(file)).is_some_and(|object| self.store.index.is_pinned(&object))
     }
 
     /// Lets the writer do what it would without being asked to commit.
@@ -133,11 +137,7 @@ impl Rig {
     }
 
     /// Reads `bytes` into whole blocks, which start out as garbage.
-    pub(crate) fn read(
-        &self,
-        object: &Arc<Object>,
-        bytes: &Range<u64>,
-    ) -> Result<Bytes, ReadError> {
+    pub(crate) fn read(&self, object: &Object, bytes: &Range<u64>) -> Result<Bytes, ReadError> {
         type Outcome = Result<Bytes, ReadError>;
         let len = (bytes.end - bytes.start).next_multiple_of(BLOCK.into());
         let pages = filled(0xa5, len as usize)?;
@@ -147,14 +147,7 @@ impl Rig {
             *place.lock() = result.map(|()| core::mem::take(pages))
         };
         self.store.log.flush_assemblies(object, bytes);
-        read::start(
-            self.store.clone(),
-            object.clone(),
-            bytes.start,
-            pages,
-            0,
-            done,
-        );
+        read::start(self.store.clone(), *object, bytes.start, pages, 0, done);
         let mut outcome = outcome.lock();
         core::mem::replace(&mut *outcome, Err(ReadError::Gone))
     }

@@ -27,18 +27,19 @@ pub(super) enum Carry {
 }
 
 /// The old places of what is being carried.
-type Moved = Vec<(Arc<Object>, Extent)>;
+type Moved = Vec<(Object, Extent)>;
 
 /// The extents that some blocks of an object have in a segment.
-fn extents_in(
-    object: &Object,
+fn extents_in<'a, D: Disk>(
+    store: &'a Store<D>,
+    object: &'a Object,
     mut rest: Range<u64>,
     segment: u32,
-) -> impl Iterator<Item = Extent> + '_ {
+) -> impl Iterator<Item = Extent> + 'a {
     core::iter::from_fn(move || {
-        let extents = object.lock();
-        let mut within = extents.as_ref()?.within(rest.clone());
-        let extent = within.find(|extent| extent.segment == segment)?;
+        let extent = store.index.extents.read(object, |extents| {
+            (extents.within(rest.clone())).find(|extent| extent.segment == segment)
+        })??;
         rest.start = extent.end();
         Some(extent)
     })
@@ -50,9 +51,9 @@ pub(super) fn pinned_bytes<D: Disk>(store: &Store<D>, segment: &Segment<D::File>
     }
     let pinned = |member: Member| {
         let object = store.index.object_in(member.slot)?;
-        let extents = extents_in(&object, chunk_blocks(member.chunk), segment.number);
+        let extents = extents_in(store, &object, chunk_blocks(member.chunk), segment.number);
         let lengths = extents.map(|extent| u64::from(extent.len(object.size())));
-        object.is_pinned().then(|| lengths.sum::<u64>())
+        store.index.is_pinned(&object).then(|| lengths.sum::<u64>())
     };
     segment.members().filter_map(pinned).sum()
 }
@@ -85,11 +86,11 @@ fn copy_and_commit<D: Disk>(
         let Some(object) = store.index.object_in(member.slot) else {
             continue;
         };
-        let (pinned, mut verdict) = (object.is_pinned(), (false, 0));
+        let (pinned, mut verdict) = (store.index.is_pinned(&object), (false, 0));
         if !pinned && carry == Carry::Pinned {
             continue;
         }
-        for extent in extents_in(&object, chunk_blocks(member.chunk), victim.number) {
+        for extent in extents_in(&store, &object, chunk_blocks(member.chunk), victim.number) {
             if !pinned && !is_wanted(&store, &object, extent, &mut verdict) {
                 continue;
             }
@@ -131,7 +132,7 @@ fn is_wanted<D: Disk>(
         let unit_of = |extent: &Extent| store.policy.unit_of(&object.name, extent);
         let (unit, rest) = (unit_of(&first), first.end()..chunk_blocks(first.chunk).end);
         let (mut bytes, mut end) = (first.len(object.size()), first.end());
-        for next in extents_in(object, rest, first.segment) {
+        for next in extents_in(store, object, rest, first.segment) {
             if unit_of(&next) != unit {
                 break;
             }
@@ -148,7 +149,7 @@ fn is_wanted<D: Disk>(
 fn copy<D: Disk>(
     store: &Store<D>,
     victim: &Segment<D::File>,
-    object: &Arc<Object>,
+    object: &Object,
     extent: Extent,
     moved: &mut Moved,
 ) -> Result<(), Refusal> {
@@ -158,7 +159,7 @@ fn copy<D: Disk>(
             _ => Refusal::Disk,
         }
     })?;
-    moved.push((object.clone(), extent))?;
+    moved.push((*object, extent))?;
     store.log.append(Stream::Carry, object, &staged)
 }
 

@@ -4,14 +4,14 @@
 
 use crate::platform::prelude::*;
 use crate::store::{
-    catalog::Catalog,
     disk::{Disk, DiskFile, Mode, Space},
     format::{FileName, Geometry, ObjectRecord},
     health::Condition,
-    limits::{geometry_for, Settings},
+    limits::{geometry_for, high_water, Settings},
     parts::Store,
     policy,
     segments::SegmentFile,
+    table::Table,
 };
 
 /// For the superblock, and for the rounding of the small files to the filesystem's clusters.
@@ -215,15 +215,18 @@ impl<D: Disk> Files<D> {
             segment_size,
             // Without culling there is no victim to weigh a newcomer against.
             full: full && !self.settings().nocull,
-            memory_limit: (store.common.memory.budget().index / 6) as usize,
+            memory_limit: store.common.memory.budget().policy() as usize,
         });
     }
 
     /// The objects file may take an eighth of the disk, and the objects most of the index.
     pub(super) fn slot_limit(&self) -> u32 {
         let disk = self.settings().max_size().min(self.space.bytes.total) / 8;
-        let memory = self.store.common.memory.budget().index;
-        let slots = (disk / ObjectRecord::SIZE as u64).min(memory / Catalog::slot_memory() as u64);
+        let budget = self.store.common.memory.budget();
+        let memory = high_water(budget.index) - budget.policy();
+        // A small file is also a member of its segment.
+        let per_file = (Table::SLOT_MEMORY + size_of::<u32>()) as u64;
+        let slots = (disk / ObjectRecord::SIZE as u64).min(memory / per_file);
         slots.try_into().unwrap_or(u32::MAX)
     }
 

@@ -61,6 +61,14 @@ struct File {
 }
 
 impl File {
+    fn identity<'a>(&'a self, mount: &'a Mount) -> Identity<'a> {
+        Identity {
+            volume: mount.volume(),
+            key: &self.key,
+            name: self.name,
+        }
+    }
+
     fn version(&self) -> Version<'static> {
         Version {
             stamp: b"1",
@@ -127,16 +135,18 @@ impl Cache {
         }
     }
 
-    fn object(&self, file: usize) -> Option<Arc<Object>> {
+    fn object(&self, file: usize) -> Option<Object> {
         let file = &self.files[file];
-        self.store.index.find_version(&file.name, file.version())
+        self.store
+            .index
+            .find_version(file.identity(&self.mount), file.version())
     }
 
     /// Whether the start of `bytes` is cached, and the part of them that is like it.
-    fn first_part(&self, object: Option<&Arc<Object>>, bytes: &Range<u64>) -> (bool, Range<u64>) {
+    fn first_part(&self, object: Option<&Object>, bytes: &Range<u64>) -> (bool, Range<u64>) {
         let run = object.and_then(|object| {
             self.store.log.flush_assemblies(object, bytes);
-            object.cached_run(bytes.clone())
+            self.store.index.extents.cached_run(object, bytes.clone())
         });
         match run {
             Some(run) if run.start <= bytes.start => {
@@ -158,7 +168,7 @@ impl Cache {
             self.bytes_read += len;
             machine::set_time(SECOND + self.bytes_read);
             let File { key, name, .. } = &self.files[file];
-            if let Some(object) = object.clone().filter(|_| cached) {
+            if let Some(object) = object.filter(|_| cached) {
                 let done = |_: &_, _: &mut _, result, _| assert_eq!(result, Ok(()));
                 let (pages, now) = (Zeros(len as usize), machine::now());
                 read::start(self.store.clone(), object, bytes.start, pages, now, done);
@@ -205,11 +215,7 @@ impl Cache {
         let Some(lane) = store.policy.placement(&file.name, bytes.start) else {
             return Ok(());
         };
-        let identity = Identity {
-            volume: self.mount.volume(),
-            key: &file.key,
-            name: file.name,
-        };
+        let identity = file.identity(&self.mount);
         let staged = fill::stage(store, &Zeros(0), 0, bytes.clone(), file.size)?;
         fill::insert(store, identity, file.version(), None, lane, &staged)?;
         self.bytes_filled += bytes.end - bytes.start;

@@ -13,6 +13,7 @@ use crate::store::{
     Source,
 };
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -30,7 +31,11 @@ pub(crate) struct Traffic {
 struct Content {
     size: u64,
     blocks: HashMap<u64, Box<[u8]>>,
+    /// Blocks that a function makes, until they are written.
+    generated: Option<(Range<u64>, Generator)>,
 }
+
+type Generator = Box<dyn Fn(u64, &mut [u8]) + Send>;
 
 /// A clone is the same disk.
 #[derive(Clone)]
@@ -136,11 +141,42 @@ fn pieces(mut position: u64, len: usize) -> impl Iterator<Item = (u64, usize, us
     })
 }
 
+impl HollowFile {
+    /// Makes the file end with `blocks`, each of which `generator` fills when it is read.
+    #[allow(dead_code, reason = "a replay starts with an empty cache")]
+    pub(crate) fn generate(
+        &self,
+        blocks: Range<u64>,
+        generator: impl Fn(u64, &mut [u8]) + Send + 'static,
+    ) {
+        let mut content = self.content.lock().unwrap();
+        content.size = blocks.end * u64::from(BLOCK);
+        content.generated = Some((blocks, Box::new(generator)));
+    }
+}
+
 impl Content {
+    fn is_generated(&self, blocks: &Range<u64>) -> bool {
+        let generated = self.generated.as_ref();
+        generated.is_some_and(|(own, _)| own.start < blocks.end && blocks.start < own.end)
+    }
+
+    /// A block as it was before any write.
+    fn original(&self, number: u64) -> Box<[u8]> {
+        let mut block = vec![0; BLOCK_LEN];
+        match &self.generated {
+            Some((blocks, generator)) if blocks.contains(&number) => generator(number, &mut block),
+            _ => (),
+        }
+        block.into()
+    }
+
     /// Whether any of `len` bytes at `position` may be other than zeros.
     fn holds_any(&self, position: u64, len: usize) -> bool {
         let blocks = position / u64::from(BLOCK)..(position + len as u64).div_ceil(BLOCK.into());
-        if self.blocks.len() < len / BLOCK_LEN {
+        if self.is_generated(&blocks) {
+            true
+        } else if self.blocks.len() < len / BLOCK_LEN {
             self.blocks.keys().any(|block| blocks.contains(block))
         } else {
             blocks
@@ -157,14 +193,11 @@ impl Content {
         for (number, start, len) in pieces(position, bytes.len()) {
             let piece;
             (piece, bytes) = bytes.split_at(len);
-            if *piece == [0; BLOCK_LEN] {
-                self.blocks.remove(&number);
-            } else {
-                let block = self
-                    .blocks
-                    .entry(number)
-                    .or_insert_with(|| vec![0; BLOCK_LEN].into());
+            let old = self.blocks.remove(&number);
+            if *piece != [0; BLOCK_LEN] || self.is_generated(&(number..number + 1)) {
+                let mut block = old.unwrap_or_else(|| self.original(number));
                 block[start..start + len].copy_from_slice(piece);
+                self.blocks.insert(number, block);
             }
         }
     }
@@ -191,7 +224,7 @@ impl DiskFile for HollowFile {
         for (number, start, len) in pieces(position, len) {
             match content.blocks.get(&number) {
                 Some(block) => bytes.extend_from_slice(&block[start..start + len])?,
-                None => bytes.pad_to(bytes.len() + len)?,
+                None => bytes.extend_from_slice(&content.original(number)[start..start + len])?,
             }
         }
         Ok(bytes)
@@ -212,6 +245,9 @@ impl DiskFile for HollowFile {
     fn set_size(&self, size: u64) -> Result {
         let mut content = self.content.lock().unwrap();
         content.size = size;
+        if let Some((blocks, _)) = &mut content.generated {
+            blocks.end = blocks.end.min(size.div_ceil(BLOCK.into()));
+        }
         content
             .blocks
             .retain(|block, _| block * u64::from(BLOCK) < size);

@@ -31,7 +31,7 @@ pub(crate) mod prelude {
     pub(crate) use super::{
         error::{code::*, log as pr_err, log as pr_info, log as pr_warn, Error, Result},
         memory::{new_arc, new_box, new_unique_arc, AllocError, Bytes, UniqueArc, Vec},
-        sync::{new_arc_with_mutex, new_mutex, Condvar, Mutex, WithMutex},
+        sync::{new_mutex, Condvar, Mutex},
     };
     pub(crate) use std::{ffi::CStr, sync::Arc};
 }

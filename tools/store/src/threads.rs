@@ -46,6 +46,13 @@ struct Threaded {
 }
 
 impl Threaded {
+    fn new() -> Self {
+        Self {
+            medium: Medium::new(0).unwrap(),
+            workers: Arc::default(),
+        }
+    }
+
     fn plain(&self) -> SimulatedDisk {
         SimulatedDisk(self.medium.clone())
     }
@@ -162,8 +169,11 @@ impl Client {
 
     /// Starts a hit, which may fail only because the data has gone.
     fn read(&self, file: &File, byte: u8) {
-        let (store, name) = (&self.store, self.identity(file).name);
-        let Some(object) = store.index.find_version(&name, file.version()) else {
+        let store = &self.store;
+        let Some(object) = store
+            .index
+            .find_version(self.identity(file), file.version())
+        else {
             return;
         };
         let offset = thread_rng().gen_range(0..LEN / u64::from(BLOCK) - 2) * u64::from(BLOCK);
@@ -199,9 +209,9 @@ impl Client {
     /// The bytes that each version of each file has in the cache.
     fn residents(&self) -> std::vec::Vec<u64> {
         let resident = |(file, _): (File, u8)| {
-            let name = self.identity(&file).name;
-            let object = self.store.index.find_version(&name, file.version());
-            object.map_or(0, |object| object.resident(0..file.size))
+            let index = &self.store.index;
+            let object = index.find_version(self.identity(&file), file.version());
+            object.map_or(0, |object| index.extents.resident(&object, 0..file.size))
         };
         (0..2 * FILES)
             .map(|index| resident(version_of(index / 2, index % 2)))
@@ -213,10 +223,7 @@ impl Client {
 fn run(tally: &Arc<Tally>) {
     machine::reset_random();
     machine::set_time(SECOND);
-    let disk = Threaded {
-        medium: Medium::new(0).unwrap(),
-        workers: Arc::default(),
-    };
+    let disk = Threaded::new();
     let (client, writer) = Client::open(&disk, tally);
     let writer = thread::spawn(|| writer.run());
     let clients = [(); 3].map(|()| client.clone());
@@ -256,12 +263,16 @@ fn run(tally: &Arc<Tally>) {
     }
 }
 
-fn explore(scheduler: impl Scheduler + 'static) {
+fn config() -> shuttle::Config {
     let mut config = shuttle::Config::new();
     (config.stack_size, config.silence_warnings) = (1 << 20, true);
+    config
+}
+
+fn explore(scheduler: impl Scheduler + 'static) {
     let tally = Arc::new(Tally::default());
     let shared = tally.clone();
-    shuttle::Runner::new(scheduler, config).run(move || run(&shared));
+    shuttle::Runner::new(scheduler, config()).run(move || run(&shared));
     for count in [
         &tally.hits,
         &tally.evictions,
@@ -281,4 +292,46 @@ fn in_random_order() {
 #[test]
 fn by_random_priority() {
     explore(PctScheduler::new_from_seed(1, 4, 60));
+}
+
+/// A search does not lock the catalog, whose buckets are split, merged and cut under it.
+fn search_during_changes() {
+    const KEPT: usize = 3;
+    machine::reset_random();
+    machine::set_time(SECOND);
+    let disk = Threaded::new();
+    let (client, _writer) = Client::open(&disk, &Arc::default());
+    let file = |number| File::new(number, 0, 1);
+    let add = move |client: &Client, number| {
+        let (file, index) = (file(number), &client.store.index);
+        index
+            .ensure(client.identity(&file), file.version())
+            .unwrap()
+    };
+    let kept: std::vec::Vec<_> = (0..KEPT).map(|number| add(&client, number).id).collect();
+    let other = client.clone();
+    let changes = thread::spawn(move || {
+        for number in KEPT..12 {
+            add(&other, number);
+            if number % 3 == 0 {
+                other.store.index.invalidate(other.identity(&file(number)));
+            }
+        }
+        assert!(other.store.index.limit_slots(KEPT as u32));
+    });
+    for number in (0..KEPT).cycle().take(60) {
+        let found = client
+            .store
+            .index
+            .find(&client.identity(&file(number)).name);
+        assert_eq!(found.map(|object| object.id), Some(kept[number]));
+    }
+    changes.join().unwrap();
+    assert_eq!(client.store.usage().objects, KEPT as u64);
+}
+
+#[test]
+fn a_file_is_found_while_others_come_and_go() {
+    let scheduler = RandomScheduler::new_from_seed(1, 300);
+    shuttle::Runner::new(scheduler, config()).run(search_during_changes);
 }

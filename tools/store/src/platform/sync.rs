@@ -8,7 +8,7 @@ use super::{
     memory::AllocError,
 };
 use crate::runtime::sync::{self, MutexGuard};
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::time::Duration;
 
 const POISONED: &str = "another thread has panicked";
 
@@ -30,35 +30,6 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         count(Event::Lock, &*self.0);
         self.0.lock().expect(POISONED)
-    }
-}
-
-macro_rules! new_arc_with_mutex {
-    ($header:expr, $value:expr) => {
-        $crate::platform::prelude::WithMutex::allocate($header, $value)
-    };
-}
-pub(crate) use new_arc_with_mutex;
-
-/// A header that anyone may read and a mutex, in one allocation.
-pub(crate) struct WithMutex<H, T>(H, sync::Mutex<T>);
-
-impl<H, T> WithMutex<H, T> {
-    pub(crate) fn allocate(header: H, value: T) -> Result<Arc<Self>, AllocError> {
-        super::memory::new_arc(Self(header, sync::Mutex::new(value)))
-    }
-
-    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        count(Event::Lock, &self.1);
-        self.1.lock().expect(POISONED)
-    }
-}
-
-impl<H, T> Deref for WithMutex<H, T> {
-    type Target = H;
-
-    fn deref(&self) -> &H {
-        &self.0
     }
 }
 

@@ -65,14 +65,14 @@ impl Readers {
         Ok(())
     }
 
-    fn object(&self, number: usize) -> Result<Arc<Object>> {
+    fn object(&self, number: usize) -> Result<Object> {
         self.rig.find(&file(number)).ok_or(ENOENT)
     }
 
     fn extents(&self, number: usize) -> Result<usize> {
         let object = self.object(number)?;
-        let extents = object.lock();
-        Ok(extents.as_ref().ok_or(ENOENT)?.within(0..u64::MAX).count())
+        let extents = &self.rig.store.index.extents;
+        (extents.read(&object, |map| map.within(0..u64::MAX).count())).ok_or(ENOENT)
     }
 
     fn holds(&self, number: usize, bytes: Range<u64>) -> Result<bool> {

@@ -165,7 +165,7 @@ fn another_version_drops_the_data_and_inherits_the_pin() -> Result {
         rig.store.index.lookup(rig.identity(&new), new.version()),
         Lookup::Changed
     ));
-    assert!(rig.find(&new).is_some_and(|object| object.is_pinned()));
+    assert!(rig.is_pinned(&new));
     let usage = rig.store.usage();
     assert_eq!(
         (usage.objects, usage.cached_bytes, usage.pinned_bytes),
@@ -200,5 +200,56 @@ fn new_coherency_data_empties_the_volume() -> Result {
     assert_eq!(rig.store.usage().objects, 10);
     rig.store.mount(b"volume", b"changed")?;
     assert_eq!(rig.store.usage().objects, 0);
+    Ok(())
+}
+
+#[test]
+fn a_small_file_keeps_any_of_its_blocks_in_any_order() -> Result {
+    let mut rig = rig_with(0, 64 * MIB)?;
+    let (block, file) = (u64::from(BLOCK), File::new(0, 0, MIB - 1));
+    let source = filled(1, file.size as usize)?;
+    let mut resident = 0;
+    for bytes in [0..block, 3 * block..file.size, block..3 * block] {
+        rig.fill(&file, bytes.clone(), Lane::Main, &source)?;
+        resident += bytes.end - bytes.start;
+        let (object, extents) = (rig.find(&file).ok_or(ENOENT)?, &rig.store.index.extents);
+        assert_eq!(extents.resident(&object, 0..MIB), resident);
+    }
+    // In one piece, it has the most blocks and the largest size that an entry packs.
+    rig.fill(&file, 0..file.size, Lane::Main, &source)?;
+    let object = rig.find(&file).ok_or(ENOENT)?;
+    let got = rig.read(&object, &(0..file.size));
+    assert!(got.is_ok_and(|got| got.starts_with(&source)));
+    assert_eq!(rig.store.usage().cached_bytes, file.size);
+    Ok(())
+}
+
+#[test]
+fn a_file_with_the_name_of_another_does_not_get_its_data() -> Result {
+    let rig = rig_with(1, 64 * MIB)?;
+    let (stored, other) = (File::new(0, 0, 1), File::new(1, 0, 1));
+    let mut twin = rig.identity(&other);
+    twin.name = rig.identity(&stored).name;
+    assert!(rig.store.index.find(&twin.name).is_some());
+    assert!(rig
+        .store
+        .index
+        .find_version(twin, other.version())
+        .is_none());
+    Ok(())
+}
+
+#[test]
+fn an_object_that_was_dropped_is_not_the_next_one_in_its_slot() -> Result {
+    let mut rig = rig_with(1, 64 * MIB)?;
+    let (old, new) = (File::new(0, 0, 1), File::new(1, 0, 1));
+    let object = rig.find(&old).ok_or(ENOENT)?;
+    rig.store.index.discard(&object);
+    rig.commit();
+    rig.fill(&new, 0..1, Lane::Main, &filled(2, 1)?)?;
+    assert_eq!(rig.find(&new).map(|new| new.slot), Some(object.slot));
+    assert!(rig.read(&object, &(0..1)).is_err());
+    rig.store.index.discard(&object);
+    assert!(has(&rig, 1));
     Ok(())
 }

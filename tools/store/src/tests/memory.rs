@@ -13,8 +13,8 @@ use crate::testing::{
 };
 
 /// More than the smallest index holds, and far less than the disk does.
-const FILES: usize = 32_000;
-const SIZE: u64 = 256 * MIB;
+const FILES: usize = 96_000;
+const SIZE: u64 = 512 * MIB;
 
 /// Stores one byte each of `FILES` files, and returns the most memory that was in use.
 fn fill(rig: &mut Rig) -> Result<u64> {
@@ -36,7 +36,7 @@ fn fill(rig: &mut Rig) -> Result<u64> {
 fn is_full(rig: &Rig) -> bool {
     let usage = rig.store.usage();
     usage.memory_index_bytes <= Budget::new(MIN_MEMORY).index
-        && (FILES / 4..FILES).contains(&(usage.objects as usize))
+        && (FILES / 2..FILES).contains(&(usage.objects as usize))
 }
 
 #[test]
@@ -57,5 +57,26 @@ fn lowering_the_cap_evicts() -> Result {
     rig.store.configure(settings(SIZE, MIN_MEMORY))?;
     rig.commit();
     assert!(is_full(&rig));
+    Ok(())
+}
+
+#[test]
+fn a_small_file_takes_less_than_64_bytes_beside_its_history() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, settings(SIZE, 16 * MIN_MEMORY))?;
+    fill(&mut rig)?;
+    let history = rig.store.policy.with(|policy| policy.memory()) as u64;
+    let bytes = rig.store.usage().memory_index_bytes - history;
+    assert!(bytes / FILES as u64 <= 56, "{bytes} bytes");
+    Ok(())
+}
+
+#[test]
+fn dropped_files_give_their_memory_back() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, settings(SIZE, 16 * MIN_MEMORY))?;
+    fill(&mut rig)?;
+    let before = rig.store.usage().memory_index_bytes;
+    rig.store.mount(b"volume", b"changed")?;
+    let freed = before - rig.store.usage().memory_index_bytes;
+    assert!(freed / FILES as u64 >= 40, "{freed} bytes");
     Ok(())
 }

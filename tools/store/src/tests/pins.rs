@@ -33,7 +33,7 @@ fn pin_outlasts_a_storm(size: u64, memory: u64) -> Result<bool> {
             .err()
     });
     rig.store.index.lookup(rig.identity(&new), new.version());
-    Ok(refusal == Some(Refusal::Busy) && rig.find(&new).is_some_and(|object| object.is_pinned()))
+    Ok(refusal == Some(Refusal::Busy) && rig.is_pinned(&new))
 }
 
 #[test]

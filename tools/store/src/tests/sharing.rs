@@ -8,7 +8,7 @@ use crate::platform::{
     now,
     prelude::*,
 };
-use crate::store::{limits::MIB, read, streams::Stream, Lane, Object, ReadError};
+use crate::store::{limits::MIB, read, streams::Stream, Lane, ReadError};
 use crate::testing::{
     disk::Medium,
     rig::{filled, settings, File, Rig},
@@ -17,31 +17,32 @@ use crate::testing::{
 const FILES: usize = 32;
 const PASSES: usize = 32;
 
-/// The locks and atomic writes for each hit that every file needs, wherever it lies.
+/// The locks and atomic writes for each lookup and hit that every file needs, wherever it lies.
 fn cache_wide_events(size: u64) -> Result<f64> {
     // Each file has a segment to itself.
     let mut rig = Rig::open(Medium::new(0)?, settings(256 * MIB, 64 * MIB))?;
-    let (source, mut objects) = (filled(1, size as usize)?, std::vec::Vec::new());
-    for file in (0..FILES).map(|number| File::new(number, 0, size)) {
-        rig.fill(&file, 0..size, Lane::Main, &source)?;
+    let source = filled(1, size as usize)?;
+    let files: [File; FILES] = std::array::from_fn(|number| File::new(number, 0, size));
+    for file in &files {
+        rig.fill(file, 0..size, Lane::Main, &source)?;
         rig.store.log.seal(Stream::Main);
-        objects.push(rig.find(&file).ok_or(ENOENT)?);
     }
     rig.commit();
-    let hits = |object: &Arc<Object>, count| {
+    let hits = |file: &File, count| {
         for _ in 0..count {
             let done = |_: &_, pages: &mut Bytes, result: Result<(), ReadError>, _| {
                 assert!(result == Ok(()) && **pages == [1; 4096]);
             };
             let pages = Bytes::zeros(4096).expect("there is memory");
-            read::start(rig.store.clone(), object.clone(), 0, pages, now(), done);
+            let object = rig.find(file).expect("the file is cached");
+            read::start(rig.store.clone(), object, 0, pages, now(), done);
         }
     };
-    objects.iter().for_each(|object| hits(object, 1));
+    files.iter().for_each(|file| hits(file, 1));
     let of_the_disk = machine::events_of(|| drop(rig.medium.state.lock()));
-    let per_file = objects
+    let per_file = files
         .iter()
-        .map(|object| machine::events_of(|| hits(object, PASSES)));
+        .map(|file| machine::events_of(|| hits(file, PASSES)));
     let per_file: std::vec::Vec<Events> = per_file.collect();
     let is_cache_wide = |key: &(Event, usize)| {
         let users = per_file.iter().filter(|events| events.contains_key(key));

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An array of millions, which is never copied whole and wastes at most a page.
+
+use super::gauge::vector_footprint;
+use crate::platform::prelude::*;
+
+pub(super) const PAGE: usize = 4096;
+
+/// The size of `T` should be a power of two.
+pub(super) struct Paged<T>(Vec<Vec<T>>);
+
+impl<T> Paged<T> {
+    const PER_PAGE: usize = PAGE / size_of::<T>();
+
+    pub(super) fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        let full_pages = self.0.len().saturating_sub(1);
+        vector_footprint(&self.0) + full_pages * PAGE + self.0.last().map_or(0, vector_footprint)
+    }
+
+    pub(super) fn get(&self, index: usize) -> Option<&T> {
+        (self.0.get(index / Self::PER_PAGE)?).get(index % Self::PER_PAGE)
+    }
+
+    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        (self.0.get_mut(index / Self::PER_PAGE)?).get_mut(index % Self::PER_PAGE)
+    }
+
+    /// The latest values, as far as they lie together.
+    pub(super) fn last_page(&self) -> &[T] {
+        self.0.last().map_or(&[], |page| page)
+    }
+
+    pub(super) fn push(&mut self, value: T) -> Result<(), AllocError> {
+        if let Some(page) = self.0.last_mut().filter(|page| page.len() < Self::PER_PAGE) {
+            return page.push(value);
+        }
+        let mut page = Vec::new();
+        page.push(value)?;
+        self.0.push(page)
+    }
+
+    pub(super) fn pop(&mut self) -> Option<T> {
+        let value = self.0.last_mut()?.pop();
+        if self.last_page().is_empty() {
+            self.0.pop();
+        }
+        value
+    }
+}
