@@ -18,6 +18,7 @@ pub(crate) mod target;
 mod warming;
 
 pub(crate) use cache::Cache;
+pub(crate) use parking::QUEUES;
 
 use crate::{
     store::Mount,

@@ -17,10 +17,8 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-#[pin_data]
 pub(crate) struct Cache {
     pub(crate) store: Arc<Store<LocalDisk>>,
-    #[pin]
     pub(crate) parking: Parking,
     pub(crate) settle: Settle,
     pub(super) warming: Arc<Warming>,
@@ -31,16 +29,14 @@ pub(crate) struct Cache {
 impl Cache {
     pub(crate) fn new(store: Arc<Store<LocalDisk>>, settle_seconds: u32) -> Result<Arc<Self>> {
         let (settle, warming) = (Settle::new(settle_seconds), Warming::new()?);
-        Arc::pin_init(
-            try_pin_init!(Self {
-                store,
-                parking <- Parking::new(),
-                settle,
-                warming,
-                run: hash::random(),
-            }),
-            gfp(),
-        )
+        let cache = Self {
+            store,
+            parking: Parking::new()?,
+            settle,
+            warming,
+            run: hash::random(),
+        };
+        Ok(Arc::new(cache, gfp())?)
     }
 
     /// Whether the file changed too recently to be stored.

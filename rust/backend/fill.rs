@@ -9,7 +9,7 @@ use crate::{
         fill::stage,
         format::BLOCK,
         metrics::{Flow, Timed, Timer},
-        Lane, Refusal,
+        Lane, Name, Refusal,
     },
     sys::{
         fscache,
@@ -80,6 +80,10 @@ fn whole(request: &Request) -> Span {
 impl Parked for Fill {
     fn started(&self) -> u64 {
         self.timer.started
+    }
+
+    fn file(&self) -> (Name, u64) {
+        (self.file.name, self.generation.map_or(0, |(_, size)| size))
     }
 
     fn remaining(&self) -> u64 {

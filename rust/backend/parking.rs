@@ -1,25 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Fills that wait for room in staging. Reclaim and unmount can wait for their folios, so none
-//! waits long.
+//! waits long, and together they hold at most a quarter of the machine's memory.
 
 use crate::{
-    platform::Signal,
-    store::{gauge::Gauge, Refusal},
-    sys::{
-        memory::gfp,
-        thread::{cond_resched, now, SECOND},
-    },
+    platform::{cond_resched, now, prelude::*, Signal, SECOND},
+    store::{gauge::Gauge, Name, Object, Refusal},
+    sys::memory::{self, gfp},
 };
 use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Mutex,
-    },
+    alloc::KBox,
+    sync::atomic::{Atomic, Relaxed},
 };
 
+/// Each has a thread that copies its fills.
+pub(crate) const QUEUES: usize = 8;
 /// Long enough for the burst in which writeback delivers a client's fills. If the disk stalls,
 /// they are dropped much sooner.
 const DEADLINE: u64 = 20 * SECOND;
@@ -32,6 +27,9 @@ const POLL: u64 = SECOND / 10;
 pub(super) trait Parked: Send + 'static {
     fn started(&self) -> u64;
 
+    /// The name and the size of its file.
+    fn file(&self) -> (Name, u64);
+
     /// The bytes that have yet to be stored.
     fn remaining(&self) -> u64;
 
@@ -42,24 +40,63 @@ pub(super) trait Parked: Send + 'static {
     fn finish(&mut self, result: Result<(), Refusal>);
 }
 
-#[pin_data]
-pub(crate) struct Parking {
+/// Small files share a queue, so that those that were read together are stored together. The fills
+/// of a large file also stay in their order.
+fn queue_for(name: Name, size: u64) -> usize {
+    if Object::is_large(size) {
+        1 + name.spread() as usize % (QUEUES - 1)
+    } else {
+        0
+    }
+}
+
+struct Queue {
     /// Oldest first, and `None` once closed.
-    #[pin]
-    arrivals: Mutex<Option<KVVec<KBox<dyn Parked>>>>,
+    arrivals: Mutex<Option<Vec<KBox<dyn Parked>>>>,
     arrived: Signal,
-    bytes: Gauge,
     /// When the fill at the front arrived, or 0.
     front_since: Atomic<u64>,
 }
 
+impl Queue {
+    /// Hands the fill back if there is no memory to keep it.
+    fn push<F: Parked>(&self, fill: F) -> Result<(), F> {
+        let place = KBox::<F>::new_uninit(gfp());
+        let mut arrivals = self.arrivals.lock();
+        let room = (*arrivals)
+            .as_mut()
+            .and_then(|fills| fills.reserve(1).ok().map(|()| fills));
+        let (Some(fills), Ok(place)) = (room, place) else {
+            return Err(fill);
+        };
+        let fill: KBox<F> = KBox::write(place, fill);
+        _ = fills.push(fill);
+        self.arrived.raise();
+        Ok(())
+    }
+}
+
+pub(crate) struct Parking {
+    queues: Vec<Queue>,
+    bytes: Gauge,
+    limit: u64,
+}
+
 impl Parking {
-    pub(super) fn new() -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
-            arrivals <- new_mutex!(Some(KVVec::new())),
-            arrived: Signal::new()?,
+    pub(super) fn new() -> Result<Self> {
+        let mut queues = Vec::with_capacity(QUEUES)?;
+        for _ in 0..QUEUES {
+            queues.push(Queue {
+                arrivals: new_mutex!(Some(Vec::new()))?,
+                arrived: Signal::new()?,
+                front_since: Atomic::new(0),
+            })?;
+        }
+        Ok(Self {
+            queues,
             bytes: Gauge::new(),
-            front_since: Atomic::new(0),
+            // More than the kernel lets become dirty, which bounds a burst from writeback.
+            limit: memory::total() / 4,
         })
     }
 
@@ -67,51 +104,52 @@ impl Parking {
         self.bytes.get()
     }
 
+    /// Whether misses should ask for no more fills. Those under way can have the other half.
     pub(super) fn is_backlogged(&self, time: u64) -> bool {
-        let since = self.front_since.load(Relaxed);
-        since != 0 && time.saturating_sub(since) > BACKLOG
+        let is_late = |queue: &Queue| {
+            let since = queue.front_since.load(Relaxed);
+            since != 0 && time.saturating_sub(since) > BACKLOG
+        };
+        self.bytes() > self.limit / 2 || self.queues.iter().any(is_late)
     }
 
     pub(super) fn park<F: Parked>(&self, mut fill: F) {
-        let place = KBox::<F>::new_uninit(gfp());
-        let mut arrivals = self.arrivals.lock();
-        let room = (*arrivals)
-            .as_mut()
-            .and_then(|queue| queue.reserve(1, gfp()).ok().map(|()| queue));
-        let (Some(queue), Ok(place)) = (room, place) else {
-            drop(arrivals);
-            return fill.finish(Err(Refusal::Memory));
+        let (bytes, (name, size)) = (fill.remaining(), fill.file());
+        let queue = self.queues.get(queue_for(name, size));
+        let Some(queue) = queue.filter(|_| self.bytes.try_add(bytes, self.limit)) else {
+            return fill.finish(Err(Refusal::Busy));
         };
-        self.bytes.add(fill.remaining());
-        let fill: KBox<F> = KBox::write(place, fill);
-        _ = queue.push_within_capacity(fill);
-        self.arrived.raise();
+        if let Err(mut fill) = queue.push(fill) {
+            fill.finish(Err(Refusal::Memory));
+            self.bytes.sub(bytes);
+        }
     }
 
     /// Makes `run` return. No fills may be left.
     pub(crate) fn close(&self) {
-        *self.arrivals.lock() = None;
-        self.arrived.raise();
+        for queue in &self.queues {
+            *queue.arrivals.lock() = None;
+            queue.arrived.raise();
+        }
     }
 
-    /// Feeds parked fills to the store, whose `progress` makes room.
-    pub(crate) fn run(&self, progress: &Signal) {
+    /// Feeds one queue's fills to the store, whose `progress` makes room.
+    pub(crate) fn run(&self, number: usize, progress: &Signal) -> Option<()> {
+        let queue = self.queues.get(number)?;
         loop {
-            let seen = self.arrived.count();
-            let Some(fills) = (*self.arrivals.lock()).as_mut().map(core::mem::take) else {
-                return;
-            };
+            let seen = queue.arrived.count();
+            let fills = core::mem::take((*queue.arrivals.lock()).as_mut()?);
             for fill in fills {
+                queue.front_since.store(fill.started(), Relaxed);
                 self.feed(fill, progress);
             }
-            self.front_since.store(0, Relaxed);
-            _ = self.arrived.wait(seen, None);
+            queue.front_since.store(0, Relaxed);
+            _ = queue.arrived.wait(seen, None);
         }
     }
 
     fn feed(&self, mut fill: KBox<dyn Parked>, progress: &Signal) {
         let bytes = fill.remaining();
-        self.front_since.store(fill.started(), Relaxed);
         let result = loop {
             let (seen, time) = (progress.count(), now());
             match fill.advance(time) {
@@ -125,5 +163,51 @@ impl Parking {
         drop(fill);
         self.bytes.sub(bytes);
         cond_resched();
+    }
+}
+
+#[cfg(larder_kunit)]
+#[kernel::prelude::kunit_tests(larder_parking)]
+mod tests {
+    use super::*;
+
+    /// It adds its bytes to the gauge if it is dropped for the backlog.
+    struct Waiting(u64, Arc<Gauge>);
+
+    impl Parked for Waiting {
+        fn started(&self) -> u64 {
+            now()
+        }
+
+        fn file(&self) -> (Name, u64) {
+            (Name::default(), self.0)
+        }
+
+        fn remaining(&self) -> u64 {
+            self.0
+        }
+
+        fn advance(&mut self, _: u64) -> Result<(), Refusal> {
+            Err(Refusal::Busy)
+        }
+
+        fn finish(&mut self, result: Result<(), Refusal>) {
+            if result == Err(Refusal::Busy) {
+                self.1.add(self.0);
+            }
+        }
+    }
+
+    #[test]
+    fn waiting_fills_are_bounded_in_bytes() -> Result {
+        let (parking, dropped) = (Parking::new()?, new_arc(Gauge::new())?);
+        let tenth = memory::total() / 10;
+        parking.park(Waiting(tenth, dropped.clone()));
+        assert!(!parking.is_backlogged(now()));
+        parking.park(Waiting(tenth, dropped.clone()));
+        assert!(parking.is_backlogged(now()) && dropped.get() == 0);
+        parking.park(Waiting(tenth, dropped.clone()));
+        assert_eq!((parking.bytes(), dropped.get()), (2 * tenth, tenth));
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use super::{
     current::{Current, Transition},
 };
 use crate::{
-    backend::{Backend, Cache},
+    backend::{Backend, Cache, QUEUES},
     home::Home,
     local_disk::LocalDisk,
     store::{Store, Writer},
@@ -98,7 +98,7 @@ pub(super) struct Running {
     current: Arc<Current>,
     cache: Arc<Cache>,
     writer: Option<Thread>,
-    feeder: Option<Thread>,
+    feeders: [Option<Thread>; QUEUES],
     registration: Option<Registration<Backend>>,
     notifier: Option<Notifier<Cache>>,
     _shrinker: Shrinker<Store<LocalDisk>>,
@@ -140,16 +140,18 @@ impl Running {
             _shrinker: Shrinker::register(c"larder", cache.store.clone())?,
             cache: cache.clone(),
             writer: None,
-            feeder: None,
+            feeders: Default::default(),
             registration: None,
             notifier: None,
             _closer: Closer,
         };
-        let fed = cache.clone();
         running.writer = Some(Thread::spawn(c"larder-write", || writer.run())?);
-        running.feeder = Some(Thread::spawn(c"larder-fill", move || {
-            fed.parking.run(&fed.store.common.pending.progress)
-        })?);
+        for (queue, feeder) in running.feeders.iter_mut().enumerate() {
+            let fed = cache.clone();
+            *feeder = Some(Thread::spawn(c"larder-fill", move || {
+                fed.parking.run(queue, &fed.store.common.pending.progress);
+            })?);
+        }
         running.notifier = Some(Notifier::register(cache.clone())?);
         running.registration = Some(Registration::new(claim, Backend(cache.clone()))?);
 
@@ -195,11 +197,11 @@ impl Drop for Running {
         no_fs_scope!();
         self.current.stop_requests(Transition::EndingReads);
         self.notifier = None;
-        // This waits for reads and fills, which need both threads.
+        // This waits for reads and fills, which need the threads.
         self.registration = None;
         self.current.stop_requests(Transition::Closing);
         self.cache.parking.close();
-        self.feeder = None;
+        self.feeders = Default::default();
         self.cache.store.disk.drain();
         self.cache.store.finish();
         self.writer = None;
