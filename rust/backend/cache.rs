@@ -22,8 +22,8 @@ pub(crate) struct Cache {
     pub(crate) parking: Parking,
     pub(crate) settle: Settle,
     pub(super) warming: Arc<Warming>,
-    /// Tells this run of the cache from every other.
-    pub(super) run: u64,
+    /// Tells this start of the cache from every other.
+    pub(super) instance: u64,
 }
 
 impl Cache {
@@ -34,7 +34,7 @@ impl Cache {
             parking: Parking::new()?,
             settle,
             warming,
-            run: hash::random(),
+            instance: hash::random(),
         };
         Ok(Arc::new(cache, gfp())?)
     }

@@ -121,7 +121,7 @@ impl CachedFile {
     /// Takes the file's stamp, and ends the generation if it is of another. Taking it under the
     /// lock keeps a thread that has an old one from ending a newer generation.
     fn check(&self, state: &mut State, request: &Request) -> Option<Stamp> {
-        let stamp = Stamp::take(request.cookie(), request.inode(), self.cache.run);
+        let stamp = Stamp::take(request.cookie(), request.inode(), self.cache.instance);
         if state.generation.is_outdated(stamp.as_ref()) {
             self.end_generation(state, request.cookie(), c"changed");
         }

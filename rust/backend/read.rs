@@ -43,13 +43,13 @@ pub(crate) struct Cursor {
 fn split(
     wanted: &Range<u64>,
     folio_sizes: impl Iterator<Item = usize>,
-    cached_run: impl Fn(Range<u64>) -> Option<Range<u64>>,
+    cached_range: impl Fn(Range<u64>) -> Option<Range<u64>>,
 ) -> (bool, u64) {
     let covers = |run: &Option<Range<u64>>, start, end| {
         run.as_ref()
             .is_some_and(|run| run.start <= start && run.end >= end)
     };
-    let mut run = cached_run(wanted.clone());
+    let mut run = cached_range(wanted.clone());
     if run.is_none() || covers(&run, wanted.start, wanted.end) {
         return (run.is_some(), u64::MAX);
     }
@@ -59,7 +59,7 @@ fn split(
             break;
         }
         if run.as_ref().is_some_and(|run| run.end <= start) {
-            run = cached_run(start..wanted.end);
+            run = cached_range(start..wanted.end);
         }
         let end = start + size as u64;
         let cached = covers(&run, start, end.min(wanted.end));
@@ -180,9 +180,9 @@ impl Cursor {
             store.log.flush_assemblies(object, &wanted);
         }
         let stalled = store.common.health.is_stalled(started);
-        let cached_run = |bytes| store.index.extents.cached_run(&view.object?, bytes);
-        let usable_run = |bytes| cached_run(bytes).filter(|_| !stalled);
-        let (cached, end) = split(&wanted, read.steps(), usable_run);
+        let cached_range = |bytes| store.index.extents.cached_range(&view.object?, bytes);
+        let usable_range = |bytes| cached_range(bytes).filter(|_| !stalled);
+        let (cached, end) = split(&wanted, read.steps(), usable_range);
         let end = end.min(offered);
         if let Some(object) = view.object.filter(|_| cached) {
             let decided = store.common.metrics.finish(Timed::Lookup, started);
@@ -197,7 +197,7 @@ impl Cursor {
         }
         let bytes = offset..end.min(wanted.end);
         file.count(Flow::Miss, bytes.end - offset);
-        let (fill, reason) = if stalled && cached_run(bytes.clone()).is_some() {
+        let (fill, reason) = if stalled && cached_range(bytes.clone()).is_some() {
             (false, c"overdue")
         } else {
             file.judge_miss(request, &view, bytes, started)
@@ -263,11 +263,11 @@ mod tests {
 
     /// Splits a read of four folios of 16 bytes, in a file that ends at `end`.
     fn split_with(end: u64, runs: &[(u64, u64)]) -> (bool, u64) {
-        let cached_run = |bytes: Range<u64>| {
+        let cached_range = |bytes: Range<u64>| {
             let mut runs = runs.iter().map(|&(start, end)| start..end);
             runs.find(|run| run.end > bytes.start && run.start < bytes.end)
         };
-        let (cached, stop) = split(&(0..end), [16; 4].into_iter(), cached_run);
+        let (cached, stop) = split(&(0..end), [16; 4].into_iter(), cached_range);
         (cached, stop.min(64))
     }
 

@@ -9,7 +9,7 @@ use crate::{
 
 /// NFS has the most, with 40 bytes.
 const MAX_AUX: usize = 64;
-/// A run of the cache and a cookie's serial number.
+/// An instance of the cache and a cookie's serial number.
 const SCOPE: usize = 8 + 4;
 /// The start of 1981. Reproducible images give every file of every build one time before that.
 const EARLIEST_REAL_TIME: i64 = 347_155_200;
@@ -28,8 +28,8 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    /// Returns `None` for a file that cannot be cached. `run` stands for this run of the cache.
-    pub(super) fn take(cookie: &Cookie, inode: &Inode, run: u64) -> Option<Self> {
+    /// Returns `None` for a file that cannot be cached. `instance` stands for this start of the cache.
+    pub(super) fn take(cookie: &Cookie, inode: &Inode, instance: u64) -> Option<Self> {
         let mut aux = [0; MAX_AUX];
         let aux = aux.get_mut(..cookie.aux_len())?;
         let invalidations = cookie.read_aux(aux);
@@ -37,7 +37,7 @@ impl Stamp {
         let mut stamp = Self::new(aux, times, inode.size(), invalidations)?;
         // Another file could come to look just like this one, so its data must go with its inode.
         if changed < EARLIEST_REAL_TIME || inode.has_temporary_key() {
-            stamp.push(&run.to_le_bytes())?;
+            stamp.push(&instance.to_le_bytes())?;
             stamp.push(&cookie.serial().to_le_bytes())?;
         }
         (inode.is_plain_file() && stamp.version().fits(cookie.key())).then_some(stamp)

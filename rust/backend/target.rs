@@ -30,7 +30,7 @@ pub(crate) struct Target<'a> {
 impl<'a> Target<'a> {
     pub(crate) fn new(cache: &'a Cache, file: &'a NetFile) -> Result<Self> {
         let cookie = file.cookie().ok_or(ENXIO)?;
-        let stamp = Stamp::take(cookie, file.inode(), cache.run).ok_or(EOPNOTSUPP)?;
+        let stamp = Stamp::take(cookie, file.inode(), cache.instance).ok_or(EOPNOTSUPP)?;
         let mount = cache
             .store
             .mount(cookie.volume().key(), &cookie.volume().coherency())?;
@@ -84,7 +84,7 @@ impl<'a> Target<'a> {
     /// The first of `bytes` that the file has and the cache has not.
     pub(crate) fn first_missing(&self, bytes: Range<u64>) -> Option<u64> {
         let extents = &self.cache.store.index.extents;
-        let run = (self.object()).and_then(|object| extents.cached_run(&object, bytes.clone()));
+        let run = (self.object()).and_then(|object| extents.cached_range(&object, bytes.clone()));
         let missing = run
             .filter(|run| run.start <= bytes.start)
             .map_or(bytes.start, |run| run.end.max(bytes.start));

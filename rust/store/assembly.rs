@@ -150,7 +150,7 @@ fn join(
     }
     index
         .extents
-        .cached_run(object, offset.saturating_sub(LOOK_BEHIND)..offset)?;
+        .cached_range(object, offset.saturating_sub(LOOK_BEHIND)..offset)?;
     let start = offset - offset % u64::from(CHUNK);
     let mut assembly = Assembly {
         object: *object,

@@ -19,7 +19,7 @@ use core::ops::Range;
 use list::{Found, LARGEST, SMALL};
 
 /// How much of a checksum table is loaded at once for a long read. It covers 8 MiB of data.
-const CHECKSUM_RUN: u32 = 16 << 10;
+const CHECKSUM_GROUP: u32 = 16 << 10;
 
 /// How much of a checksum table to load at once for a read of `blocks`. A short read may be a
 /// random one, and its checksums must not cost more than its data.
@@ -27,7 +27,7 @@ fn checksum_unit(blocks: &Range<u32>) -> u32 {
     if blocks.end - blocks.start < SMALL {
         BLOCK
     } else {
-        CHECKSUM_RUN
+        CHECKSUM_GROUP
     }
 }
 
@@ -140,7 +140,7 @@ impl Blocks {
     }
 
     /// Has workers load the checksums of `blocks`, so that they come side by side with the data.
-    /// If a long read passes the middle of a run, the next is loaded too.
+    /// If a long read passes the middle of a group, the next is loaded too.
     pub(super) fn prefetch_checksums<D: Disk>(
         self: &Arc<Self>,
         disk: &D,
@@ -153,9 +153,9 @@ impl Blocks {
         let [mut position, mut end, written] =
             [blocks.start, blocks.end, segment.written()].map(Geometry::checksum_position);
         let unit = checksum_unit(blocks);
-        let nearest_run = |position| (position + unit / 2) / unit;
-        if unit == CHECKSUM_RUN && nearest_run(end) > nearest_run(position) {
-            end = written.min((nearest_run(end) + 1) * unit);
+        let nearest_group = |position| (position + unit / 2) / unit;
+        if unit == CHECKSUM_GROUP && nearest_group(end) > nearest_group(position) {
+            end = written.min((nearest_group(end) + 1) * unit);
         }
         while position < end {
             position = self.0.end_of(segment, position).unwrap_or_else(|| {

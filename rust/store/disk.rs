@@ -107,6 +107,6 @@ pub(crate) trait Pages: Source + Send + 'static {
 
     fn zero(&mut self, offset: usize, len: usize) -> Result;
 
-    /// Calls `visit` with each piece of a part in turn. Pieces end at block boundaries.
+    /// Calls `visit` with those bytes, cut at some block boundaries.
     fn inspect(&self, offset: usize, len: usize, visit: impl FnMut(&[u8])) -> Result;
 }

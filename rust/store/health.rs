@@ -51,7 +51,7 @@ impl Throttle {
 
 /// A byte of a segment.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct Address {
     pub(super) segment: u32,
     pub(super) position: u32,
 }
@@ -114,8 +114,8 @@ pub(crate) struct Health {
     writer_beat: Atomic<u64>,
     cache_reads: Reads,
     reader_reads: Reads,
-    /// The [`Place`] of a recent one of `reader_reads`.
-    latest_place: Atomic<u64>,
+    /// The [`Address`] of a recent one of `reader_reads`.
+    latest_address: Atomic<u64>,
     stall_reported: Atomic<u32>,
     pub(super) read_errors: Throttle,
     pub(super) damage: Throttle,
@@ -128,7 +128,7 @@ impl Health {
             writer_beat: Atomic::new(0),
             cache_reads: Reads::new()?,
             reader_reads: Reads::new()?,
-            latest_place: Atomic::new(0),
+            latest_address: Atomic::new(0),
             stall_reported: Atomic::new(0),
             read_errors: Throttle::new(),
             damage: Throttle::new(),
@@ -176,12 +176,12 @@ impl Health {
         }
     }
 
-    /// `place` is what a reader is about to ask the disk for.
-    pub(super) fn read_began(&self, sender: Sender, place: Option<Place>, now: u64) {
+    /// `address` is what a reader is about to ask the disk for.
+    pub(super) fn read_began(&self, sender: Sender, address: Option<Address>, now: u64) {
         let reads = self.reads(sender);
-        if let Some(place) = place.filter(|_| reads.is_older_than(GRAIN, now)) {
-            let place = (u64::from(place.segment) << 32) | u64::from(place.position);
-            self.latest_place.store(place, Relaxed);
+        if let Some(address) = address.filter(|_| reads.is_older_than(GRAIN, now)) {
+            let address = (u64::from(address.segment) << 32) | u64::from(address.position);
+            self.latest_address.store(address, Relaxed);
         }
         // The beat moves first, so that nobody sees this read beside a beat from long ago.
         reads.refresh_if_idle(GRAIN, now);
@@ -201,7 +201,7 @@ impl Health {
 
     /// If readers' reads are late, has `read` repeat a recent one as the cache's own, which tells a
     /// throttled reader from a disk that hangs. Returns when to look again.
-    pub(super) fn probe_if_due(&self, read: impl FnOnce(Place)) -> u64 {
+    pub(super) fn probe_if_due(&self, read: impl FnOnce(Address)) -> u64 {
         if !self.reader_reads.are_under_way() {
             return u64::MAX;
         }
@@ -215,10 +215,10 @@ impl Health {
             self.cache_reads.beat.store(began, Relaxed);
         }
         self.read_began(Sender::Cache, None, began);
-        let place = self.latest_place.load(Relaxed);
-        read(Place {
-            segment: (place >> 32) as u32,
-            position: place as u32,
+        let address = self.latest_address.load(Relaxed);
+        read(Address {
+            segment: (address >> 32) as u32,
+            position: address as u32,
         });
         let ended = now();
         self.read_ended(Sender::Cache, ended);

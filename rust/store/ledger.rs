@@ -50,7 +50,7 @@ impl Ledger {
     }
 
     /// The first unbroken run of cached blocks that has any of `bytes`, as bytes of the file.
-    pub(crate) fn cached_run(&self, object: &Object, bytes: Range<u64>) -> Option<Range<u64>> {
+    pub(crate) fn cached_range(&self, object: &Object, bytes: Range<u64>) -> Option<Range<u64>> {
         let (mut start, mut rest) = (None, blocks_of(&bytes));
         let mut follow = |extents: &ExtentMap| {
             let next = extents.within(rest.clone()).take(AT_ONCE);
@@ -68,7 +68,7 @@ impl Ledger {
 
     /// The first of `bytes` that is not cached.
     pub(crate) fn first_hole(&self, object: &Object, bytes: Range<u64>) -> Option<u64> {
-        let run = self.cached_run(object, bytes.clone());
+        let run = self.cached_range(object, bytes.clone());
         let run = run.filter(|run| run.start <= bytes.start);
         Some(run.map_or(bytes.start, |run| run.end)).filter(|hole| bytes.contains(hole))
     }
@@ -77,7 +77,8 @@ impl Ledger {
     pub(crate) fn resident(&self, object: &Object, mut bytes: Range<u64>) -> u64 {
         let mut total = 0;
         bytes.end = bytes.end.min(object.size());
-        while let Some(run) = (self.cached_run(object, bytes.clone())).filter(|_| !bytes.is_empty())
+        while let Some(run) =
+            (self.cached_range(object, bytes.clone())).filter(|_| !bytes.is_empty())
         {
             total += run.end.min(bytes.end) - run.start.max(bytes.start);
             bytes.start = run.end;

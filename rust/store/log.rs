@@ -12,7 +12,7 @@ use super::{
     object::Object,
     segments::{Member, Segment, Segments},
     staged::Staged,
-    streams::{Batch, Piece, Stream, Streams},
+    streams::{Batch, Fragment, Stream, Streams},
 };
 use crate::platform::{
     prelude::*,
@@ -148,14 +148,14 @@ impl<F> Log<F> {
             } else {
                 len
             };
-            let piece = Piece {
+            let fragment = Fragment {
                 entry,
                 buffer: staged.buffer().clone(),
                 part: done as usize..(done + padded) as usize,
                 aligned,
                 replaces,
             };
-            if streams.push(stream, piece, budget.batch) {
+            if streams.push(stream, fragment, budget.batch) {
                 self.common.pending.work.raise();
             }
             placed(len.into());
@@ -230,9 +230,9 @@ impl<F> Log<F> {
         self.streams.lock().retire(batch);
     }
 
-    /// The staged piece that holds byte `position` of a segment.
-    pub(super) fn piece_at(&self, segment: &Segment<F>, position: u32) -> Option<Piece> {
-        self.streams.lock().piece_at(segment, position)
+    /// The staged fragment that holds byte `position` of a segment.
+    pub(super) fn fragment_at(&self, segment: &Segment<F>, position: u32) -> Option<Fragment> {
+        self.streams.lock().fragment_at(segment, position)
     }
 
     /// Some segment that the log still has data or a tail for.

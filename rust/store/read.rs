@@ -144,7 +144,7 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
         if let Some(sender) = step.sender().filter(|&sender| Some(sender) != old) {
             let first = self.direct_runs().find(|_| sender == Sender::Reader);
             let began = old.map_or(self.started, |_| now());
-            health.read_began(sender, first.map(Run::place), began);
+            health.read_began(sender, first.map(Run::address), began);
             if let Some(old) = old {
                 health.read_left(old);
             }

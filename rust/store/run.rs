@@ -7,7 +7,7 @@ use super::{
     error::{ReadError, Wait},
     extents::{blocks_of, whole_blocks, ExtentMap},
     format::BLOCK,
-    health::Place,
+    health::Address,
     object::{Name, Object},
     parts::Store,
     segments::Segment,
@@ -91,15 +91,15 @@ impl<D: Disk> Run<D> {
     /// Copies the end that is not written yet.
     fn copy_staged(&mut self, store: &Store<D>, pages: &mut D::Pages) -> Result<(), ReadError> {
         while !self.rest.is_empty() && self.rest.end > self.segment.written() {
-            let Some(piece) = store.log.piece_at(&self.segment, self.rest.end - 1) else {
+            let Some(fragment) = store.log.fragment_at(&self.segment, self.rest.end - 1) else {
                 // A batch leaves the log only after it counts as written, or when it is abandoned.
                 return (self.rest.end <= self.segment.written())
                     .then_some(())
                     .ok_or(ReadError::Gone);
             };
-            let origin = piece.entry.position;
+            let origin = fragment.entry.position;
             let start = origin.max(self.rest.start);
-            let bytes = piece
+            let bytes = fragment
                 .bytes()
                 .get((start - origin) as usize..(self.rest.end - origin) as usize);
             pages.put(
@@ -147,8 +147,8 @@ impl<D: Disk> Run<D> {
     }
 
     /// Where what has not been copied from memory starts.
-    pub(super) fn place(&self) -> Place {
-        Place {
+    pub(super) fn address(&self) -> Address {
+        Address {
             segment: self.segment.number,
             position: self.rest.start,
         }
@@ -171,10 +171,10 @@ impl<D: Disk> Run<D> {
         let checksums = store
             .blocks
             .checksums(&self.segment, &blocks, Wait::Allowed)?;
-        pages.inspect(self.offset, blocks.len(), |piece| {
+        pages.inspect(self.offset, blocks.len(), |part| {
             let (position, skipped) = (blocks.start + checked as u32, checked / BLOCK as usize);
-            intact &= checksums.verify(&self.segment, position, skipped, piece);
-            checked += piece.len();
+            intact &= checksums.verify(&self.segment, position, skipped, part);
+            checked += part.len();
         })?;
         (intact && checked == blocks.len())
             .then_some(())

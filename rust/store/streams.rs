@@ -34,10 +34,10 @@ impl Stream {
 
 /// The staged data of one extent.
 #[derive(Clone)]
-pub(super) struct Piece {
+pub(super) struct Fragment {
     pub(super) entry: SummaryEntry,
     pub(super) buffer: Arc<Buffer>,
-    /// The part of the buffer. An aligned piece includes its padding.
+    /// The part of the buffer. An aligned fragment includes its padding.
     pub(super) part: Range<usize>,
     /// Whether it is whole blocks, and can be written from where it is.
     pub(super) aligned: bool,
@@ -45,7 +45,7 @@ pub(super) struct Piece {
     pub(super) replaces: bool,
 }
 
-impl Piece {
+impl Fragment {
     pub(super) fn bytes(&self) -> &[u8] {
         self.buffer.get(self.part.clone()).unwrap_or_default()
     }
@@ -56,7 +56,7 @@ pub(super) struct Batch<F> {
     pub(super) segment: Arc<Segment<F>>,
     pub(super) stream: Stream,
     pub(super) range: Range<u32>,
-    pub(super) pieces: Vec<Piece>,
+    pub(super) fragments: Vec<Fragment>,
     /// Orders the closed batches.
     pub(super) serial: u64,
     /// The staging memory that writing it will release.
@@ -66,18 +66,18 @@ pub(super) struct Batch<F> {
 impl<F> Batch<F> {
     /// The bytes that have to be copied together before they can be written.
     pub(super) fn packed_len(&self) -> usize {
-        let aligned = self.pieces.iter().filter(|piece| piece.aligned);
-        self.range.len() - aligned.map(|piece| piece.part.len()).sum::<usize>()
+        let aligned = self.fragments.iter().filter(|fragment| fragment.aligned);
+        self.range.len() - aligned.map(|fragment| fragment.part.len()).sum::<usize>()
     }
 
-    fn piece_at(&self, segment: &Segment<F>, position: u32) -> Option<&Piece> {
+    fn fragment_at(&self, segment: &Segment<F>, position: u32) -> Option<&Fragment> {
         if self.segment.sequence != segment.sequence || !self.range.contains(&position) {
             return None;
         }
         let after = self
-            .pieces
-            .partition_point(|piece| piece.entry.position <= position);
-        self.pieces.get(after.checked_sub(1)?)
+            .fragments
+            .partition_point(|fragment| fragment.entry.position <= position);
+        self.fragments.get(after.checked_sub(1)?)
     }
 }
 
@@ -170,13 +170,13 @@ impl<F> Streams<F> {
         self.closed.reserve(Stream::ALL.len())?;
         let tail = self.tail(stream).as_mut().ok_or(AllocError)?;
         if let Some(batch) = &mut tail.batch {
-            return batch.pieces.reserve(1);
+            return batch.fragments.reserve(1);
         }
         let batch = Batch {
             segment: tail.segment.clone(),
             stream,
             range: tail.cursor..tail.cursor,
-            pieces: Vec::with_capacity(16)?,
+            fragments: Vec::with_capacity(16)?,
             serial: 0,
             memory: 0,
         };
@@ -184,8 +184,8 @@ impl<F> Streams<F> {
         Ok(())
     }
 
-    /// Adds a piece where `place` said, and returns whether that completed a batch.
-    pub(super) fn push(&mut self, stream: Stream, piece: Piece, batch_size: u32) -> bool {
+    /// Adds a fragment where `place` said, and returns whether that completed a batch.
+    pub(super) fn push(&mut self, stream: Stream, fragment: Fragment, batch_size: u32) -> bool {
         let Some(Tail {
             cursor,
             entries,
@@ -195,11 +195,11 @@ impl<F> Streams<F> {
         else {
             return false;
         };
-        *cursor = piece.entry.position + piece.part.len() as u32;
+        *cursor = fragment.entry.position + fragment.part.len() as u32;
         *entries += 1;
         batch.range.end = *cursor;
-        batch.memory += piece.buffer.charge.bytes();
-        _ = batch.pieces.push(piece);
+        batch.memory += fragment.buffer.charge.bytes();
+        _ = batch.fragments.push(fragment);
         // Tiny files take more memory than disk, and must not fill staging with open batches.
         let complete =
             batch.range.len() >= batch_size as usize || batch.memory >= batch_size as usize * 3 / 2;
@@ -212,7 +212,11 @@ impl<F> Streams<F> {
         let Some(tail) = self.tail(stream) else {
             return false;
         };
-        let Some(mut batch) = tail.batch.take().filter(|batch| !batch.pieces.is_empty()) else {
+        let Some(mut batch) = tail
+            .batch
+            .take()
+            .filter(|batch| !batch.fragments.is_empty())
+        else {
             return false;
         };
         tail.cursor = tail.cursor.next_multiple_of(BLOCK);
@@ -250,8 +254,8 @@ impl<F> Streams<F> {
         self.closed.retain(|closed| closed.serial != batch.serial);
     }
 
-    /// The staged piece that holds byte `position` of a segment.
-    pub(super) fn piece_at(&self, segment: &Segment<F>, position: u32) -> Option<Piece> {
+    /// The staged fragment that holds byte `position` of a segment.
+    pub(super) fn fragment_at(&self, segment: &Segment<F>, position: u32) -> Option<Fragment> {
         let open = self
             .tails
             .iter()
@@ -259,7 +263,7 @@ impl<F> Streams<F> {
             .filter_map(|tail| tail.batch.as_deref());
         let mut batches = Iterator::chain(self.closed.iter().map(|batch| &**batch), open);
         batches
-            .find_map(|batch| batch.piece_at(segment, position))
+            .find_map(|batch| batch.fragment_at(segment, position))
             .cloned()
     }
 

@@ -117,12 +117,12 @@ impl<D: Disk> Writer<D> {
     /// Finds out whether the disk is why readers' reads are late, and returns when to look again.
     fn watch_reads(&self) -> u64 {
         let health = &self.store.common.health;
-        health.probe_if_due(|place| {
-            let segment = self.store.segments.get(place.segment);
+        health.probe_if_due(|address| {
+            let segment = self.store.segments.get(address.segment);
             if let Some(file) = segment.and_then(|segment| segment.handle()) {
                 health.writer_is_working();
                 // An error is an answer too.
-                _ = file.read(place.position.into(), BLOCK as usize);
+                _ = file.read(address.position.into(), BLOCK as usize);
             }
         })
     }

@@ -10,9 +10,9 @@ use kernel::prelude::*;
 /// # Invariants
 ///
 /// The memory, and whatever the iterator walks to find it, outlives this value.
-pub(super) struct Span(bindings::iov_iter);
+pub(super) struct IoIter(bindings::iov_iter);
 
-impl Span {
+impl IoIter {
     /// # Safety
     ///
     /// `iter` must be valid, and the caller must uphold the type invariant.
@@ -85,7 +85,7 @@ impl Span {
 /// Until `done` is called with `done_data`, which dropping does, the memory is ours alone. The
 /// bytes in `written` have been written, and if `filled` is set that is all of them.
 pub(crate) struct Folios {
-    span: Span,
+    iter: IoIter,
     written: Coverage,
     filled: bool,
     /// Whether the client lets its folios be up to date before they are unlocked.
@@ -109,7 +109,7 @@ impl Folios {
     ) -> Self {
         Self {
             // SAFETY: Netfs keeps the folios and their queue until the read is completed.
-            span: unsafe { Span::from_raw(iter) },
+            iter: unsafe { IoIter::from_raw(iter) },
             written: Coverage::default(),
             filled: false,
             usable_while_locked,
@@ -119,12 +119,12 @@ impl Folios {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.span.len()
+        self.iter.len()
     }
 
     /// An iterator for the kernel to write a part through.
     pub(super) fn part(&self, offset: usize, len: usize) -> bindings::iov_iter {
-        self.span.part(offset, len)
+        self.iter.part(offset, len)
     }
 
     /// # Safety
@@ -162,7 +162,7 @@ impl Folios {
         mut visit: impl FnMut(&[u8]),
     ) -> Result {
         self.require_written(offset, len)?;
-        self.span.visit(offset, len, |piece, len| {
+        self.iter.visit(offset, len, |piece, len| {
             // SAFETY: The piece is mapped during its visit. By the type invariant it has been
             // written, and nothing changes it while we are borrowed.
             visit(unsafe { core::slice::from_raw_parts(piece, len) })
@@ -173,7 +173,7 @@ impl Folios {
     /// Appends a copy of a written part to `out`, which must have the capacity.
     pub(crate) fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
         self.require_written(offset, len)?;
-        self.span.copy_to(offset, len, out)
+        self.iter.copy_to(offset, len, out)
     }
 
     /// Lets the reader have the folios, provided that every byte has been written.
@@ -187,7 +187,7 @@ impl Drop for Folios {
         if self.filled && self.usable_while_locked {
             // A reader who is not waiting yet then need not sleep until netfs's worker has run.
             // SAFETY: By the type invariant they are still locked, and every byte is written.
-            unsafe { bindings::larder_iter_mark_uptodate(&self.span.0) };
+            unsafe { bindings::larder_iter_mark_uptodate(&self.iter.0) };
         }
         // Never a short count: NFS mishandles the retry of a partial read.
         let result = if self.filled {

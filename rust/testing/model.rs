@@ -78,7 +78,7 @@ impl Expected {
         let (mut bits, mut rest) = (0, all.clone());
         let extents = &rig.store.index.extents;
         while let Some(run) = extents
-            .cached_run(&object, rest.clone())
+            .cached_range(&object, rest.clone())
             .filter(|_| !rest.is_empty())
         {
             let blocks = (run.end - run.start).div_ceil(BLOCK_LEN);

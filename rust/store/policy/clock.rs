@@ -37,17 +37,17 @@ impl Clock {
     }
 
     /// The current tick, for tables where space counts.
-    pub(super) fn stamp(&self) -> u32 {
+    pub(super) fn tick(&self) -> u32 {
         (self.now / TICK) as u32
     }
 
-    /// The ticks since `stamp` was taken. Wrapping only makes a forgotten chunk look recent.
-    pub(super) fn age(&self, stamp: u32) -> u32 {
-        self.stamp().wrapping_sub(stamp)
+    /// The ticks since `tick`. Wrapping only makes a forgotten chunk look recent.
+    pub(super) fn age(&self, tick: u32) -> u32 {
+        self.tick().wrapping_sub(tick)
     }
 
-    /// The start of the tick in which `stamp` was taken.
-    pub(super) fn time_of(&self, stamp: u32) -> Time {
-        (self.now / TICK).saturating_sub(self.age(stamp).into()) * TICK
+    /// When `tick` started.
+    pub(super) fn time_of(&self, tick: u32) -> Time {
+        (self.now / TICK).saturating_sub(self.age(tick).into()) * TICK
     }
 }

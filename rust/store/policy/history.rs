@@ -112,7 +112,7 @@ impl Key {
 struct Entry {
     key: u32,
     /// When the latest visit began.
-    stamp: u32,
+    tick: u32,
     /// One more than the ticks between the last two visits, or zero if there was only one.
     gap: u32,
     earlier_gap: RoughGap,
@@ -143,7 +143,7 @@ impl Entry {
 
     fn visit(&self, clock: &Clock) -> Visit {
         Visit {
-            began: clock.time_of(self.stamp),
+            began: clock.time_of(self.tick),
             gap: self.gap.checked_sub(1).map(|gap| u64::from(gap) * TICK),
             earlier_gap: self.earlier_gap.bytes(),
             first_since_renewal: self.has(FIRST_SINCE_RENEWAL),
@@ -155,7 +155,7 @@ impl Entry {
     fn age(&self, clock: &Clock) -> u64 {
         match self.key {
             0 => u64::MAX,
-            _ => clock.age(self.stamp).into(),
+            _ => clock.age(self.tick).into(),
         }
     }
 }
@@ -268,15 +268,15 @@ impl<M: Memory> History<M> {
         let unvisited = entry.slices == 0;
 
         if unvisited || (!sequential && entry.slices & slices != 0) {
-            let previous = clock.time_of(entry.stamp);
+            let previous = clock.time_of(entry.tick);
             let first_since_renewal = unvisited || renewed.is_none_or(|time| previous < time);
             entry.replace(FIRST_SINCE_RENEWAL, first_since_renewal);
             if !unvisited {
                 let earlier = entry.gap.checked_sub(1);
                 entry.earlier_gap = earlier.map(RoughGap::new).unwrap_or_default();
-                entry.gap = clock.age(entry.stamp).saturating_add(1);
+                entry.gap = clock.age(entry.tick).saturating_add(1);
             }
-            entry.stamp = clock.stamp();
+            entry.tick = clock.tick();
             entry.slices = 0;
         }
         entry.slices |= slices;
@@ -318,7 +318,7 @@ impl<M: Memory> History<M> {
         if let Some(entry) = self.find_or_add(chunk, clock) {
             entry.replace(INSISTED, true);
             entry.replace(IN_PIECES, false);
-            entry.stamp = clock.stamp();
+            entry.tick = clock.tick();
         }
     }
 
@@ -339,7 +339,7 @@ impl<M: Memory> History<M> {
     pub(super) fn mark_evicted(&mut self, chunk: u64, clock: &Clock) -> Option<Time> {
         let entry = self.find(chunk)?;
         entry.replace(RESIDENT | INSISTED, false);
-        Some(clock.time_of(entry.stamp))
+        Some(clock.time_of(entry.tick))
     }
 
     fn directory(&mut self) -> &mut [Option<M::Array<Set>>] {
@@ -375,7 +375,7 @@ impl<M: Memory> History<M> {
         let oldest = set.iter_mut().max_by_key(|entry| entry.age(clock))?;
         *oldest = Entry {
             key: key.0,
-            stamp: clock.stamp(),
+            tick: clock.tick(),
             flags: key.1,
             ..Entry::default()
         };

@@ -15,21 +15,21 @@ use crate::store::{
 };
 
 /// The most slots in one write.
-const RUN: usize = 256;
+const SLOTS_PER_WRITE: usize = 256;
 
 /// Writes slots, gathering the consecutive ones.
 fn write_slots<'a>(file: &impl DiskFile, slots: impl Iterator<Item = (u32, &'a [u8])>) -> Result {
     let mut slots = slots.peekable();
-    let mut run = Vec::with_capacity(RUN)?;
+    let mut records = Vec::with_capacity(SLOTS_PER_WRITE)?;
     while let Some((first, record)) = slots.next() {
-        run.clear();
-        run.push(record)?;
-        while let Some((_, record)) = slots
-            .next_if(|&(slot, _)| run.len() < RUN && slot.wrapping_sub(first) as usize == run.len())
-        {
-            run.push(record)?;
+        records.clear();
+        records.push(record)?;
+        while let Some((_, record)) = slots.next_if(|&(slot, _)| {
+            records.len() < SLOTS_PER_WRITE && slot.wrapping_sub(first) as usize == records.len()
+        }) {
+            records.push(record)?;
         }
-        file.write(u64::from(first) * ObjectRecord::SIZE as u64, &run)?;
+        file.write(u64::from(first) * ObjectRecord::SIZE as u64, &records)?;
     }
     Ok(())
 }

@@ -113,7 +113,7 @@ impl<D: Disk> OpenSegment<D> {
 
     /// Lets readers find a batch on the disk. Batches must be passed in their order.
     pub(super) fn note_written(&mut self, batch: &Batch<D::File>, sums: &[u8]) -> Result {
-        self.entries.reserve(batch.pieces.len())?;
+        self.entries.reserve(batch.fragments.len())?;
         let start = Geometry::checksum_position(batch.range.start) as usize;
         let mut state = self.segment.state.lock();
         state
@@ -122,9 +122,9 @@ impl<D: Disk> OpenSegment<D> {
             .ok_or(EINVAL)?
             .copy_from_slice(sums);
         drop(state);
-        for piece in &batch.pieces {
-            self.entries.push(piece.entry)?;
-            self.replaces |= piece.replaces;
+        for fragment in &batch.fragments {
+            self.entries.push(fragment.entry)?;
+            self.replaces |= fragment.replaces;
         }
         self.segment.written.store(batch.range.end, Release);
         Ok(())
@@ -220,33 +220,33 @@ impl<D: Disk> OpenSegment<D> {
     }
 }
 
-/// Copies the pieces that are not aligned into whole blocks, leaving the others out.
+/// Copies the fragments that are not aligned into whole blocks, leaving the others out.
 fn pack<F>(batch: &Batch<F>) -> Result<Bytes> {
     let len = batch.packed_len();
     let (mut packed, mut left_out) = (Bytes::with_capacity(len)?, 0);
-    for piece in &batch.pieces {
-        if piece.aligned {
-            left_out += piece.part.len();
+    for fragment in &batch.fragments {
+        if fragment.aligned {
+            left_out += fragment.part.len();
         } else {
-            packed.pad_to((piece.entry.position - batch.range.start) as usize - left_out)?;
-            packed.extend_from_slice(piece.bytes())?;
+            packed.pad_to((fragment.entry.position - batch.range.start) as usize - left_out)?;
+            packed.extend_from_slice(fragment.bytes())?;
         }
     }
     packed.pad_to(len)?;
     Ok(packed)
 }
 
-/// The batch in order: the aligned pieces from where they are, with the packed blocks between.
+/// The batch in order: the aligned fragments from where they are, with the packed blocks between.
 fn parts<'a, F>(batch: &'a Batch<F>, mut packed: &'a [u8]) -> Result<Vec<&'a [u8]>> {
     let mut parts = Vec::new();
     let mut position = batch.range.start;
-    for piece in batch.pieces.iter().filter(|piece| piece.aligned) {
+    for fragment in batch.fragments.iter().filter(|fragment| fragment.aligned) {
         let between;
         (between, packed) = packed
-            .split_at_checked((piece.entry.position - position) as usize)
+            .split_at_checked((fragment.entry.position - position) as usize)
             .ok_or(EINVAL)?;
-        parts.extend_from_slice(&[between, piece.bytes()])?;
-        position = piece.entry.position + piece.part.len() as u32;
+        parts.extend_from_slice(&[between, fragment.bytes()])?;
+        position = fragment.entry.position + fragment.part.len() as u32;
     }
     parts.push(packed)?;
     parts.retain(|part| !part.is_empty());

@@ -2,7 +2,7 @@
 
 //! What a cache may know of netfs's requests, and do with them.
 
-use crate::sys::{bindings, cookie::Cookie, folios::Span, inode::Inode};
+use crate::sys::{bindings, cookie::Cookie, folios::IoIter, inode::Inode};
 use core::ops::Range;
 use kernel::{page::PAGE_SIZE, prelude::*};
 
@@ -231,7 +231,7 @@ impl<'a> ReadRequest<'a> {
 /// Data offered to the cache. Dropping it reports success, whether it was stored or not.
 pub(crate) struct WriteRequest {
     request: Request,
-    span: Span,
+    iter: IoIter,
 }
 
 // SAFETY: Netfs lets any thread read the folios and complete the write.
@@ -246,10 +246,10 @@ impl WriteRequest {
     /// `subrequest` must be that of an `issue_write` call, which this takes over.
     pub(super) unsafe fn from_raw(subrequest: *mut bindings::netfs_io_subrequest) -> Self {
         // SAFETY: Netfs keeps the folios until the completion.
-        let span = unsafe { Span::from_raw(&raw const (*subrequest).io_iter) };
+        let iter = unsafe { IoIter::from_raw(&raw const (*subrequest).io_iter) };
         Self {
             request: Request(subrequest),
-            span,
+            iter,
         }
     }
 
@@ -270,7 +270,7 @@ impl WriteRequest {
 
     /// Appends a copy of a part to `out`, which must have the capacity.
     pub(crate) fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
-        self.span.copy_to(offset, len, out)
+        self.iter.copy_to(offset, len, out)
     }
 }
 

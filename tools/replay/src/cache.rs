@@ -146,7 +146,7 @@ impl Cache {
     fn first_part(&self, object: Option<&Object>, bytes: &Range<u64>) -> (bool, Range<u64>) {
         let run = object.and_then(|object| {
             self.store.log.flush_assemblies(object, bytes);
-            self.store.index.extents.cached_run(object, bytes.clone())
+            self.store.index.extents.cached_range(object, bytes.clone())
         });
         match run {
             Some(run) if run.start <= bytes.start => {
