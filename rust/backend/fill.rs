@@ -19,7 +19,7 @@ use crate::{
     },
 };
 use core::ops::Range;
-use kernel::sync::Arc;
+use kernel::{page::PAGE_SIZE, sync::Arc};
 
 /// A fill that may be done in several goes.
 struct Fill {
@@ -88,6 +88,10 @@ impl Parked for Fill {
 
     fn remaining(&self) -> u64 {
         self.rest.end - self.rest.start
+    }
+
+    fn memory(&self) -> u64 {
+        self.write.request().len().next_multiple_of(PAGE_SIZE) as u64
     }
 
     fn advance(&mut self, time: u64) -> Result<(), Refusal> {

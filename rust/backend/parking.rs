@@ -33,6 +33,9 @@ pub(super) trait Parked: Send + 'static {
     /// The bytes that have yet to be stored.
     fn remaining(&self) -> u64;
 
+    /// The bytes of the pages that it keeps from being reclaimed.
+    fn memory(&self) -> u64;
+
     /// Stores as much as there is room for.
     fn advance(&mut self, time: u64) -> Result<(), Refusal>;
 
@@ -79,6 +82,7 @@ impl Queue {
 pub(crate) struct Parking {
     queues: Vec<Queue>,
     bytes: Gauge,
+    memory: Gauge,
     limit: u64,
 }
 
@@ -95,6 +99,7 @@ impl Parking {
         Ok(Self {
             queues,
             bytes: Gauge::new(),
+            memory: Gauge::new(),
             // More than the kernel lets become dirty, which bounds a burst from writeback.
             limit: memory::total() / 4,
         })
@@ -110,18 +115,20 @@ impl Parking {
             let since = queue.front_since.load(Relaxed);
             since != 0 && time.saturating_sub(since) > BACKLOG
         };
-        self.bytes() > self.limit / 2 || self.queues.iter().any(is_late)
+        self.memory.get() > self.limit / 2 || self.queues.iter().any(is_late)
     }
 
     pub(super) fn park<F: Parked>(&self, mut fill: F) {
-        let (bytes, (name, size)) = (fill.remaining(), fill.file());
+        let (bytes, memory, (name, size)) = (fill.remaining(), fill.memory(), fill.file());
         let queue = self.queues.get(queue_for(name, size));
-        let Some(queue) = queue.filter(|_| self.bytes.try_add(bytes, self.limit)) else {
+        let Some(queue) = queue.filter(|_| self.memory.try_add(memory, self.limit)) else {
             return fill.finish(Err(Refusal::Busy));
         };
+        self.bytes.add(bytes);
         if let Err(mut fill) = queue.push(fill) {
             fill.finish(Err(Refusal::Memory));
             self.bytes.sub(bytes);
+            self.memory.sub(memory);
         }
     }
 
@@ -149,7 +156,7 @@ impl Parking {
     }
 
     fn feed(&self, mut fill: KBox<dyn Parked>, progress: &Signal) {
-        let bytes = fill.remaining();
+        let (bytes, memory) = (fill.remaining(), fill.memory());
         let result = loop {
             let (seen, time) = (progress.count(), now());
             match fill.advance(time) {
@@ -162,6 +169,7 @@ impl Parking {
         fill.finish(result);
         drop(fill);
         self.bytes.sub(bytes);
+        self.memory.sub(memory);
         cond_resched();
     }
 }
@@ -184,6 +192,10 @@ mod tests {
         }
 
         fn remaining(&self) -> u64 {
+            self.0
+        }
+
+        fn memory(&self) -> u64 {
             self.0
         }
 

@@ -94,6 +94,8 @@ pub(super) struct Catalog {
     limit: u32,
     objects: u32,
     free: List,
+    /// The slots that were free when the limit was lowered, some of which may be beyond it.
+    unsifted: List,
     /// Slots whose record is still on the disk, and which are not reused until it is gone.
     cleared: List,
     records: Vec<(u32, Record)>,
@@ -106,6 +108,7 @@ impl Catalog {
             limit: 0,
             objects: 0,
             free: List::EMPTY,
+            unsifted: List::EMPTY,
             cleared: List::EMPTY,
             records: Vec::new(),
         }
@@ -196,6 +199,7 @@ impl Catalog {
 
     /// The slot that `insert` will use next, or `None` at the limit.
     pub(super) fn vacancy(&mut self) -> Result<Option<u32>, AllocError> {
+        while self.free.len == 0 && self.sift_free_slot() {}
         if self.free.len == 0 && self.table.len() < self.limit {
             self.grow()?;
         }
@@ -248,11 +252,24 @@ impl Catalog {
         }
     }
 
-    /// If the table is longer than that, returns the free and the cleared list. Their slots must be
-    /// passed to `release` and to `clear`, and the table shrunk, before the limit changes again.
-    pub(super) fn set_limit(&mut self, limit: u32) -> Option<(List, List)> {
+    /// If the table is longer than that, returns the cleared list. Before the limit changes again,
+    /// its slots must be passed to `clear`, the free ones sifted, and the table shrunk.
+    pub(super) fn set_limit(&mut self, limit: u32) -> Option<List> {
         self.limit = limit.min(NONE - 1);
-        (self.table.len() > self.limit).then(|| (self.free.take(), self.cleared.take()))
+        (self.table.len() > self.limit).then(|| {
+            self.unsifted = self.free.take();
+            self.cleared.take()
+        })
+    }
+
+    /// Releases one of the slots that were free when the limit was lowered, if any is left.
+    pub(super) fn sift_free_slot(&mut self) -> bool {
+        let slot = self.unsifted.head;
+        if slot != NONE {
+            self.unsifted.pop(&self.table);
+            self.release(slot);
+        }
+        slot != NONE
     }
 
     /// Forgets the records of slots that the table no longer has.

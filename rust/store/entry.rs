@@ -76,9 +76,13 @@ enum Body {
 impl Body {
     /// Takes the extents out of `details` only if it succeeds.
     fn new(details: &mut Details) -> Result<Self, AllocError> {
-        if let Some(packed) = Packed::new(details) {
-            return Ok(Self::Packed(packed));
+        match Packed::new(details) {
+            Some(packed) => Ok(Self::Packed(packed)),
+            None => Self::boxed(details),
         }
+    }
+
+    fn boxed(details: &mut Details) -> Result<Self, AllocError> {
         let mut boxed = new_box(Details {
             extents: ExtentMap::Empty,
             ..*details
@@ -144,6 +148,17 @@ impl Entry {
             Body::Packed(packed) => packed.pinned = pinned,
             Body::Boxed(details) => details.pinned = pinned,
         }
+    }
+
+    /// Makes sure that the next change does not lose the extents that are there now.
+    pub(super) fn reserve(&mut self) -> Result<(), AllocError> {
+        if let Body::Packed(packed) = &self.body {
+            let mut details = packed.unpack();
+            if !details.extents.is_empty() {
+                self.body = Body::boxed(&mut details)?;
+            }
+        }
+        Ok(())
     }
 
     /// Changes the extents. If there is no memory to keep them, they are all lost, and are returned

@@ -59,17 +59,13 @@ pub(crate) fn insert<D: Disk>(
         Lane::Main => Stream::Main,
         Lane::Probation => Stream::Probation,
     };
-    if let Some(object) = known {
-        match store.log.add(stream, object, staged) {
-            // Eviction has emptied and removed it.
-            Err(Refusal::Stale) => (),
-            result => return result.map(|()| *object),
-        }
+    let add = |object: Object| {
+        let result = store.log.add(stream, &object, staged);
+        (result.map(|()| object)).inspect_err(|_| store.index.remove_if_unused(&object))
+    };
+    match known.copied().map(add) {
+        // If it is stale, eviction has emptied and removed it.
+        None | Some(Err(Refusal::Stale)) => add(store.index.ensure(file, version)?),
+        Some(result) => result,
     }
-    let object = store.index.ensure(file, version)?;
-    let result = store.log.add(stream, &object, staged);
-    if result.is_err() {
-        store.index.remove_if_unused(&object);
-    }
-    result.map(|()| object)
 }

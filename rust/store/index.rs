@@ -319,7 +319,7 @@ impl Index {
 
     /// Drops an object with its data and its pin, and counts it as invalidated.
     pub(crate) fn discard(&self, object: &Object) {
-        let bytes = self.extents.punch_most(object) + self.remove(object, |_| true).unwrap_or(0);
+        let bytes = self.remove_whole(object);
         if bytes > 0 {
             self.common.metrics.add(Count::InvalidatedObjects, 1);
             self.common.metrics.add(Count::InvalidatedBytes, bytes);
@@ -343,6 +343,11 @@ impl Index {
         self.remove(object, |details| {
             details.extents.is_empty() && !details.pinned
         });
+    }
+
+    /// Drops an object of any size, and returns how many bytes it had.
+    fn remove_whole(&self, object: &Object) -> u64 {
+        self.extents.punch_most(object) + self.remove(object, |_| true).unwrap_or(0)
     }
 
     /// Drops an object if `condition` holds, and returns how many bytes it had.
@@ -382,7 +387,7 @@ impl Index {
     }
 
     /// Adds a record of the objects file. They must come in the order of their slots.
-    pub(super) fn restore(
+    pub(crate) fn restore(
         &self,
         volume: &Arc<Volume>,
         record: &ObjectRecord<'_>,
@@ -400,21 +405,28 @@ impl Index {
             let older = if rival.id < object.id { rival } else { object };
             self.remove(&older, |_| true);
         }
+        // There are slots for as many small files as fit, and large ones take more.
+        let memory = &self.common.memory;
+        if !record.pinned && memory.index.get() > memory.budget().index / 8 * 7 {
+            self.remove(&object, |_| true);
+        }
         Ok(())
     }
 
     /// Sets the most slots that there may be. Returns whether that cut the table short, which
     /// drops the objects beyond. The catalog is locked for one slot at a time.
     pub(crate) fn limit_slots(&self, limit: u32) -> bool {
-        let Some((free, cleared)) = self.with_catalog(|catalog| catalog.set_limit(limit)) else {
+        let Some(cleared) = self.with_catalog(|catalog| catalog.set_limit(limit)) else {
             return false;
         };
-        (free.drain(&self.table)).for_each(|slot| self.catalog.lock().release(slot));
+        while self.catalog.lock().sift_free_slot() {
+            cond_resched();
+        }
         (cleared.drain(&self.table)).for_each(|slot| self.catalog.lock().clear(slot));
         for slot in (limit..self.slots()).rev() {
             let object = self.object_in(slot);
-            let bytes = object.and_then(|object| self.remove(&object, |_| true));
-            (self.common.metrics).add(Count::EvictedBytes, bytes.unwrap_or(0));
+            let bytes = object.map_or(0, |object| self.remove_whole(&object));
+            self.common.metrics.add(Count::EvictedBytes, bytes);
             self.catalog.lock().shrink();
             cond_resched();
         }

@@ -4,6 +4,7 @@
 //! the policy's count of what is live in each segment.
 
 use super::{
+    entry::Entry,
     error::Refusal,
     extents::{blocks_of, chunk_blocks, Extent, ExtentMap},
     format::BLOCK,
@@ -92,16 +93,23 @@ impl Ledger {
         object: &Object,
         action: impl FnOnce(&mut ExtentMap) -> T,
     ) -> Result<T, Refusal> {
-        let outcome = self
-            .table
-            .change(object, |entry| match entry.change(action) {
-                (result, None) => Ok(result),
-                (_, Some(lost)) => {
-                    self.release_all(object, &lost);
-                    Err(Refusal::Memory)
-                }
-            });
-        outcome.unwrap_or(Err(Refusal::Stale))
+        let change = |entry: &mut Entry| self.change_entry(object, entry, action);
+        (self.table.change(object, change)).unwrap_or(Err(Refusal::Stale))
+    }
+
+    fn change_entry<T>(
+        &self,
+        object: &Object,
+        entry: &mut Entry,
+        action: impl FnOnce(&mut ExtentMap) -> T,
+    ) -> Result<T, Refusal> {
+        match entry.change(action) {
+            (result, None) => Ok(result),
+            (_, Some(lost)) => {
+                self.release_all(object, &lost);
+                Err(Refusal::Memory)
+            }
+        }
     }
 
     /// Books an extent that is leaving the index, and returns its length. Its shard must be locked,
@@ -127,7 +135,7 @@ impl Ledger {
         extent: Extent,
         carried: bool,
     ) -> Result<bool, Refusal> {
-        self.change(object, |extents| {
+        let put = |extents: &mut ExtentMap| {
             let mut replaced = 0;
             extents.put(extent, |old| replaced += self.release(object, old))?;
             let len = extent.len(object.size());
@@ -135,7 +143,12 @@ impl Ledger {
             self.cached.add(len.into());
             (self.volumes).with(object.volume, |volume| volume.cached.add(len.into()));
             Ok(replaced > 0)
-        })?
+        };
+        let add = |entry: &mut Entry| {
+            entry.reserve()?;
+            self.change_entry(object, entry, put)?
+        };
+        (self.table.change(object, add)).unwrap_or(Err(Refusal::Stale))
     }
 
     pub(super) fn punch(&self, object: &Object, blocks: &Range<u64>) {

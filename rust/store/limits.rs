@@ -165,6 +165,12 @@ impl Budget {
     pub(super) fn policy(&self) -> u64 {
         self.index / 8
     }
+
+    /// The part that small files may take. A few of them can keep all the table's pages in use, so
+    /// this leaves room for the policy, for records that await a commit, and for large files.
+    pub(super) fn small_files(&self) -> u64 {
+        self.index / 4 * 3 - (self.index / 8).min(8 * MIB)
+    }
 }
 
 /// Where eviction starts, so that fills seldom meet the limit itself.

@@ -48,7 +48,20 @@ impl<T> Paged<T> {
         let value = self.0.last_mut()?.pop();
         if self.last_page().is_empty() {
             self.0.pop();
+            shrink_if_sparse(&mut self.0);
         }
         value
+    }
+}
+
+/// Moves a vector that is at most a quarter full to a smaller one, if that can be had.
+pub(super) fn shrink_if_sparse<T>(vector: &mut Vec<T>) {
+    if vector.len() > vector.capacity() / 4 {
+        return;
+    }
+    if let Ok(smaller) = Vec::with_capacity(vector.len()) {
+        for value in core::mem::replace(vector, smaller) {
+            _ = vector.push(value);
+        }
     }
 }

@@ -8,7 +8,7 @@ use super::{
     entry::{Details, Entry},
     gauge::vector_footprint,
     object::Object,
-    paged::{Paged, PAGE},
+    paged::{shrink_if_sparse, Paged, PAGE},
     shards::{Shards, SHARDS},
 };
 use crate::platform::{
@@ -150,7 +150,11 @@ impl Table {
     pub(super) fn pop(&self) -> Option<Links> {
         let slot = self.len().checked_sub(1)?;
         self.len.store(slot, Relaxed);
-        self.track(slot, |shard, _| shard.links.pop())
+        self.track(slot, |shard, index| {
+            shard.pages.truncate(index.div_ceil(PAGE_ENTRIES));
+            shrink_if_sparse(&mut shard.pages);
+            shard.links.pop()
+        })
     }
 
     pub(super) fn links<T>(&self, slot: u32, action: impl FnOnce(&mut Links) -> T) -> Option<T> {

@@ -7,7 +7,7 @@ use crate::store::{
     disk::{Disk, DiskFile, Mode, Space},
     format::{FileName, Geometry, ObjectRecord},
     health::Condition,
-    limits::{geometry_for, high_water, Settings},
+    limits::{geometry_for, Settings},
     parts::Store,
     policy,
     segments::SegmentFile,
@@ -222,8 +222,7 @@ impl<D: Disk> Files<D> {
     /// The objects file may take an eighth of the disk, and the objects most of the index.
     pub(super) fn slot_limit(&self) -> u32 {
         let disk = self.settings().max_size().min(self.space.bytes.total) / 8;
-        let budget = self.store.common.memory.budget();
-        let memory = high_water(budget.index) - budget.policy();
+        let memory = self.store.common.memory.budget().small_files();
         // A small file is also a member of its segment.
         let per_file = (Table::SLOT_MEMORY + size_of::<u32>()) as u64;
         let slots = (disk / ObjectRecord::SIZE as u64).min(memory / per_file);

@@ -143,7 +143,7 @@ fn small_files(rows: &mut Vec<Row>) {
         file_size: SMALL_FILE,
     };
     // What the manual advises. Given more, the policy keeps a longer history.
-    let advised = |files| Full::start(population(files), 75 * files + 110 * MIB);
+    let advised = |files| Full::start(population(files), 80 * files + 120 * MIB);
     let per_file = |full: &Full| full.index_bytes / full.population.files as f64;
     let ample = per_file(&Full::start(population(10_000_000), 16 * GIB));
     let mut caches = [10_000_000, 100_000_000].map(advised);

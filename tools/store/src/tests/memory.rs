@@ -4,6 +4,7 @@
 
 use crate::platform::{cond_resched, prelude::*};
 use crate::store::{
+    format::ObjectRecord,
     limits::{Budget, MIB, MIN_MEMORY},
     Lane,
 };
@@ -78,5 +79,67 @@ fn dropped_files_give_their_memory_back() -> Result {
     rig.store.mount(b"volume", b"changed")?;
     let freed = before - rig.store.usage().memory_index_bytes;
     assert!(freed / FILES as u64 >= 40, "{freed} bytes");
+    Ok(())
+}
+
+#[test]
+fn scattered_pins_do_not_make_eviction_empty_the_cache() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, settings(SIZE, MIN_MEMORY))?;
+    let (source, mut fewest) = (filled(1, 1)?, u64::MAX);
+    for number in 0..2 * FILES {
+        let file = File::new(number, 0, 1);
+        rig.fill(&file, 0..1, Lane::Main, &source)?;
+        if number % 97 == 0 {
+            rig.work();
+            _ = rig.store.index.pin(rig.identity(&file), file.version());
+        }
+        if number > FILES {
+            fewest = fewest.min(rig.store.usage().objects);
+        }
+    }
+    assert!(fewest > FILES as u64 / 2, "it fell to {fewest} files");
+    assert!(rig.is_pinned(&File::new(0, 0, 1)));
+    Ok(())
+}
+
+/// The index's memory once a cache of `count` pinned, empty files has been cut to 1,000 slots.
+fn memory_after_a_cut(count: usize) -> Result<u64> {
+    let mut rig = Rig::open(Medium::new(0)?, settings(4096 * MIB, 16 * MIN_MEMORY))?;
+    for file in (0..count).map(|number| File::new(number, 0, 1)) {
+        rig.store.index.pin(rig.identity(&file), file.version())?;
+        rig.work();
+    }
+    rig.commit();
+    rig.store.index.limit_slots(1000);
+    Ok(rig.store.usage().memory_index_bytes)
+}
+
+#[test]
+fn a_table_that_was_cut_keeps_nothing_of_its_former_size() -> Result {
+    let (small, large) = (memory_after_a_cut(40_000)?, memory_after_a_cut(160_000)?);
+    assert!(large <= small + 8192, "{large} bytes against {small}");
+    Ok(())
+}
+
+#[test]
+fn records_of_large_files_are_loaded_only_while_they_fit() -> Result {
+    let rig = Rig::open(Medium::new(0)?, settings(SIZE, MIN_MEMORY))?;
+    let index = &rig.store.index;
+    for slot in 0..60_000 {
+        let file = File::new(slot as usize, 0, MIB);
+        let volume = rig.identity(&file).volume;
+        let record = ObjectRecord {
+            id: 1000 + u64::from(slot),
+            volume: volume.id,
+            size: file.size,
+            pinned: slot % 1000 == 999,
+            key: &file.key,
+            stamp: file.version().stamp,
+        };
+        index.restore(volume, &record, slot)?;
+    }
+    let usage = rig.store.usage();
+    assert!(usage.memory_index_bytes <= Budget::new(MIN_MEMORY).index);
+    assert!(usage.objects > 30_000 && usage.pinned_bytes == 60 * MIB);
     Ok(())
 }
