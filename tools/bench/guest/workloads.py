@@ -3,6 +3,7 @@
 
 import os
 import random
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -49,10 +50,9 @@ def tar(trial: Trial) -> None:
         cold_then_warm(trial, files, readers.tar(top), page_cache=trial.job.plain)
 
 
-def shuffled(trial: Trial, count: int = TREE_FILES, one_in: int = 20) -> None:
-    top, files = data.tree(EXPORT, trial.job.scaled(count))
-    chosen = random.Random(0).sample(files.names, len(files.names) // one_in + 1)
-    some = data.select(EXPORT, chosen)
+def shuffled(trial: Trial) -> None:
+    top, files = data.tree(EXPORT, trial.job.scaled(TREE_FILES))
+    some = data.select(EXPORT, random.Random(0).sample(files.names, len(files.names) // 20 + 1))
     with trial.mounted():
         cold_then_warm(trial, files, readers.tar(top))
         if not trial.backend.stores:
@@ -177,8 +177,11 @@ def bursts(trial: Trial) -> None:
 
 def instructions(trial: Trial) -> None:
     """For a guest whose clock counts instructions, so that CPU seconds are billions of them."""
-    large, small = partial(cat, mebibytes=200), partial(shuffled, count=2000, one_in=2)
-    for kind, workload in (("large file", large), ("small files", small)):
+    workloads: dict[str, Callable[[Trial], None]] = {
+        "large file": partial(cat, mebibytes=200),
+        "small files": shuffled,
+    }
+    for kind, workload in workloads.items():
         first = len(trial.samples)
         workload(trial)
         for sample in trial.samples[first:]:

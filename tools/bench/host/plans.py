@@ -18,7 +18,7 @@ WORKLOADS = {
     "bursts": "cat of 200 MiB over SMB and 9p, which deliver fills in bursts",
     "store": "slow writes, a slow start, 96 jobs in turn, and 16M of memory; ignores --scale",
     "overhead": "the share of counters and tracepoints in the instructions of five workloads",
-    "instructions": "busy instructions for cat of 200 MiB, and for 2,000 small files",
+    "instructions": "busy instructions for cat200 and tree, on one CPU",
 }
 # These run in a guest whose clock counts instructions.
 COUNTED = ("instructions", "overhead")
