@@ -25,7 +25,7 @@ pub(crate) use sync::Signal;
 pub(crate) mod prelude {
     pub(crate) use super::{
         memory::{new_arc, new_box, new_unique_arc, Box, Bytes, Vec},
-        sync::{new_mutex, Condvar, Mutex},
+        sync::{new_mutex, new_shards, Condvar, Mutex, Shards, SHARDS},
     };
     pub(crate) use crate::sys::errno::{EDQUOT, ENAMETOOLONG, ENODATA, EPROTO};
     pub(crate) use core::ffi::CStr;

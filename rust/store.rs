@@ -51,7 +51,6 @@ mod object;
 mod paged;
 mod parallel;
 mod pending;
-mod shards;
 mod staged;
 
 pub(crate) use disk::Source;

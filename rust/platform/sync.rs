@@ -10,6 +10,7 @@ use kernel::{
     sync::{self, CondVar, CondVarTimeoutResult, MutexGuard, SpinLock},
     time::msecs_to_jiffies,
 };
+use pin_init::pin_init_array_from_fn;
 
 fn pinned<T>(init: impl PinInit<T>) -> Result<Pin<KBox<T>>, AllocError> {
     KBox::pin_init(init, gfp()).map_err(|_| AllocError)
@@ -33,6 +34,49 @@ impl<T> Mutex<T> {
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock()
+    }
+}
+
+pub(crate) const SHARDS: usize = 64;
+
+/// Makes [`Shards`] with one lockdep class, so no two may be locked together. The value is
+/// evaluated for each.
+macro_rules! new_shards {
+    ($value:expr) => {
+        $crate::platform::prelude::Shards::allocate(|| kernel::new_mutex!($value))
+    };
+}
+pub(crate) use new_shards;
+
+/// A table that is cut into parts with a lock each, so that CPUs seldom meet.
+pub(crate) struct Shards<T> {
+    parts: Pin<KBox<[sync::Mutex<T>; SHARDS]>>,
+    changed: Pin<KBox<[CondVar; SHARDS]>>,
+}
+
+impl<T> Shards<T> {
+    pub(crate) fn allocate<I: PinInit<sync::Mutex<T>>>(
+        part: impl Fn() -> I,
+    ) -> Result<Self, AllocError> {
+        Ok(Self {
+            parts: pinned(pin_init_array_from_fn(|_| part()))?,
+            changed: pinned(pin_init_array_from_fn(|_| new_condvar!()))?,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self, key: u64) -> MutexGuard<'_, T> {
+        self.parts[key as usize % SHARDS].lock()
+    }
+
+    /// Sleeps until `notify_all` for the same part, whose lock is given up meanwhile.
+    pub(crate) fn wait<'a>(&self, key: u64, mut guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+        self.changed[key as usize % SHARDS].wait(&mut guard);
+        guard
+    }
+
+    pub(crate) fn notify_all(&self, key: u64) {
+        self.changed[key as usize % SHARDS].notify_all();
     }
 }
 

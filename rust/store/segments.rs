@@ -8,7 +8,6 @@ use super::{
     gauge::footprint,
     paged::Paged,
     policy::Lane,
-    shards::{Shards, SHARDS},
     shared_policy::SharedPolicy,
 };
 use crate::platform::{
@@ -155,7 +154,7 @@ pub(crate) struct Segments<F> {
     common: Arc<Common>,
     policy: Arc<SharedPolicy>,
     numbers: Mutex<Numbers>,
-    shards: Shards<Mutex<Shard<F>>>,
+    shards: Shards<Shard<F>>,
 }
 
 impl<F> Segments<F> {
@@ -171,7 +170,7 @@ impl<F> Segments<F> {
             common: common.clone(),
             policy: policy.clone(),
             numbers: new_mutex!(numbers)?,
-            shards: Shards::new(|| new_mutex!(Shard(Vec::new())))?,
+            shards: new_shards!(Shard(Vec::new()))?,
         })
     }
 
@@ -186,7 +185,7 @@ impl<F> Segments<F> {
     }
 
     pub(super) fn get(&self, number: u32) -> Option<Arc<Segment<F>>> {
-        let shard = self.shards.of(number.into()).lock();
+        let shard = self.shards.lock(number.into());
         shard.0.get(number as usize / SHARDS)?.clone()
     }
 
@@ -197,7 +196,7 @@ impl<F> Segments<F> {
         }
         let number = numbers.end;
         numbers.free.reserve(number as usize + 1)?;
-        self.shards.of(number.into()).lock().0.push(None)?;
+        self.shards.lock(number.into()).0.push(None)?;
         numbers.end += 1;
         Ok(number)
     }
@@ -205,7 +204,7 @@ impl<F> Segments<F> {
     /// Puts a segment at a number that was taken, or else frees that number.
     fn set(&self, number: u32, segment: Option<Arc<Segment<F>>>) {
         let is_free = segment.is_none();
-        let mut shard = self.shards.of(number.into()).lock();
+        let mut shard = self.shards.lock(number.into());
         if let Some(place) = shard.0.get_mut(number as usize / SHARDS) {
             *place = segment;
         }

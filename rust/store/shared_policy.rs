@@ -11,7 +11,6 @@ use super::{
     format::CHUNK_BLOCKS,
     object::Name,
     policy::{Access, Lane, Limits, Memory, Policy},
-    shards::Shards,
 };
 use crate::platform::{
     atomic::{Atomic, Relaxed},
@@ -51,44 +50,39 @@ fn access(name: &Name, bytes: &Range<u64>) -> Access {
 struct Hits(Vec<(Access, u32)>);
 
 #[repr(align(64))]
-struct HitBuffer {
-    hits: Mutex<Hits>,
-    /// Spares an empty one its lock.
-    has_any: Atomic<u32>,
-}
+struct Flag(Atomic<u32>);
 
 pub(crate) struct SharedPolicy {
     common: Arc<Common>,
     policy: Mutex<Policy<Heap>>,
-    buffers: Shards<HitBuffer>,
+    buffers: Shards<Hits>,
+    /// For each buffer. It spares an empty one its lock.
+    has_hits: Vec<Flag>,
 }
 
 impl SharedPolicy {
     pub(super) fn new(common: &Arc<Common>) -> Result<Arc<Self>, AllocError> {
-        let buffer = || {
-            Ok(HitBuffer {
-                hits: new_mutex!(Hits(Vec::new()))?,
-                has_any: Atomic::new(0),
-            })
-        };
+        let mut has_hits = Vec::with_capacity(SHARDS)?;
+        (0..SHARDS).try_for_each(|_| has_hits.push(Flag(Atomic::new(0))))?;
         new_arc(Self {
             common: common.clone(),
             policy: new_mutex!(Policy::new())?,
-            buffers: Shards::new(buffer)?,
+            buffers: new_shards!(Hits(Vec::new()))?,
+            has_hits,
         })
     }
 
     /// Runs `action` on the policy, once that has been told of all hits so far.
     pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Policy<Heap>) -> T) -> T {
         let policy = &mut *self.policy.lock();
-        for buffer in self.buffers.iter() {
-            if buffer.has_any.load(Relaxed) != 0 {
-                let Hits(hits) = &mut *buffer.hits.lock();
+        for (buffer, Flag(has_hits)) in (0..).zip(&self.has_hits) {
+            if has_hits.load(Relaxed) != 0 {
+                let Hits(hits) = &mut *self.buffers.lock(buffer);
                 for &(access, segment) in hits.iter() {
                     policy.hit(access, segment);
                 }
                 hits.clear();
-                buffer.has_any.store(0, Relaxed);
+                has_hits.store(0, Relaxed);
             }
         }
         self.common
@@ -99,10 +93,10 @@ impl SharedPolicy {
 
     /// Records a read that was served from `segment`. Short of memory, it goes unrecorded.
     pub(super) fn hit(&self, name: &Name, bytes: Range<u64>, segment: u32) {
-        let buffer = self.buffers.of(name.spread());
-        let mut hits = buffer.hits.lock();
-        if hits.0.is_empty() {
-            buffer.has_any.store(1, Relaxed);
+        let mut hits = self.buffers.lock(name.spread());
+        let flag = self.has_hits.get(name.spread() as usize % SHARDS);
+        if let Some(Flag(has_hits)) = flag.filter(|_| hits.0.is_empty()) {
+            has_hits.store(1, Relaxed);
         }
         for part in by_chunk(bytes) {
             _ = hits.0.push((access(name, &part), segment));

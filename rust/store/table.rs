@@ -9,7 +9,6 @@ use super::{
     gauge::vector_footprint,
     object::Object,
     paged::{shrink_if_sparse, Paged, PAGE},
-    shards::{Shards, SHARDS},
 };
 use crate::platform::{
     atomic::{Atomic, Relaxed},
@@ -98,7 +97,7 @@ impl Drop for Shard {
 /// Only the catalog adds and removes slots and entries, or changes links, under its own lock.
 pub(super) struct Table {
     common: Arc<Common>,
-    shards: Shards<Mutex<Shard>>,
+    shards: Shards<Shard>,
     len: Atomic<u32>,
 }
 
@@ -107,23 +106,21 @@ impl Table {
     pub(super) const SLOT_MEMORY: usize = size_of::<Option<Entry>>() + size_of::<Links>();
 
     pub(super) fn new(common: &Arc<Common>) -> Result<Arc<Self>, AllocError> {
-        let shard = || {
-            new_mutex!(Shard {
-                links: Paged::new(),
-                pages: Vec::new(),
-                entry_memory: 0,
-            })
-        };
+        let shards = new_shards!(Shard {
+            links: Paged::new(),
+            pages: Vec::new(),
+            entry_memory: 0,
+        })?;
         new_arc(Self {
             common: common.clone(),
-            shards: Shards::new(shard)?,
+            shards,
             len: Atomic::new(0),
         })
     }
 
     /// Passes a slot's shard, and the slot's index in it.
     fn lock<T>(&self, slot: u32, action: impl FnOnce(&mut Shard, usize) -> T) -> T {
-        let shard = &mut *self.shards.of(slot.into()).lock();
+        let shard = &mut *self.shards.lock(slot.into());
         action(shard, slot as usize / SHARDS)
     }
 

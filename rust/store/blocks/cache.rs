@@ -15,7 +15,6 @@ use crate::store::{
     format::BLOCK,
     gauge::{Buffer, Charge},
     segments::Segment,
-    shards::{Shards, SHARDS},
 };
 use core::ops::Range;
 
@@ -62,14 +61,10 @@ impl Lists {
     }
 }
 
-struct Shard {
-    lists: Mutex<Lists>,
-    load_ended: Condvar,
-}
-
 pub(super) struct Cache {
     common: Arc<Common>,
-    shards: Shards<Shard>,
+    /// By segment number. Their waiters are woken when a load ends.
+    shards: Shards<Lists>,
     loads: Atomic<LoadId>,
     /// The shard to sweep next.
     hand: Atomic<u64>,
@@ -77,31 +72,21 @@ pub(super) struct Cache {
 
 impl Cache {
     pub(super) fn new(common: &Arc<Common>) -> Result<Self, AllocError> {
-        let shard = || {
-            let lists = Lists {
-                lists: Vec::new(),
-                hand: 0,
-            };
-            Ok(Shard {
-                lists: new_mutex!(lists)?,
-                load_ended: Condvar::new()?,
-            })
-        };
+        let shards = new_shards!(Lists {
+            lists: Vec::new(),
+            hand: 0,
+        })?;
         Ok(Self {
             common: common.clone(),
-            shards: Shards::new(shard)?,
+            shards,
             loads: Atomic::new(0),
             hand: Atomic::new(0),
         })
     }
 
-    fn shard<F>(&self, segment: &Segment<F>) -> &Shard {
-        self.shards.of(segment.number.into())
-    }
-
     /// Where the entry that holds `position`, or soon will, ends.
     pub(super) fn end_of<F>(&self, segment: &Segment<F>, position: u32) -> Option<u32> {
-        let mut lists = self.shard(segment).lists.lock();
+        let mut lists = self.shards.lock(segment.number.into());
         Some(lists.get(segment.sequence)?.range_at(position)?.end)
     }
 
@@ -114,20 +99,20 @@ impl Cache {
         (least, end): (Range<u32>, u32),
         wait: Wait,
     ) -> Result<Found, ReadError> {
-        let (shard, sequence, position) = (self.shard(segment), segment.sequence, wanted.start);
+        let (shard, sequence, position) = (segment.number.into(), segment.sequence, wanted.start);
         let serve = |lists: &mut Lists| lists.get(sequence)?.serve(wanted);
         let load_at = |lists: &mut Lists| lists.get(sequence)?.load_at(position);
-        if let Some(found) = serve(&mut shard.lists.lock()) {
+        if let Some(found) = serve(&mut self.shards.lock(shard)) {
             return Ok(found);
         }
         wait.permit()?;
         self.make_room(end.saturating_sub(least.start));
 
-        let mut lists = shard.lists.lock();
+        let mut lists = self.shards.lock(shard);
         // Only one attempt is awaited, or readers of a bad block would time out one after another.
         let awaited = load_at(&mut lists);
         while awaited.is_some() && load_at(&mut lists) == awaited {
-            lists = shard.load_ended.wait(lists);
+            lists = self.shards.wait(shard, lists);
         }
         if let Some(found) = serve(&mut lists) {
             return Ok(found);
@@ -137,11 +122,11 @@ impl Cache {
         drop(lists);
 
         let buffer = load(segment, &range, charge);
-        let mut lists = shard.lists.lock();
+        let mut lists = self.shards.lock(shard);
         if let Some(list) = lists.get(sequence) {
             list.end(id, position, buffer.as_ref().ok().cloned());
         }
-        shard.load_ended.notify_all();
+        self.shards.notify_all(shard);
         let own = Found {
             start: range.start,
             buffer: buffer?,
@@ -204,7 +189,7 @@ impl Cache {
         let mut hand = self.hand.load(Relaxed);
         while released < bytes && empty_shards < SHARDS {
             hand += 1;
-            let swept = self.shards.of(hand).lists.lock().sweep();
+            let swept = self.shards.lock(hand).sweep();
             released += swept.unwrap_or(0);
             empty_shards = swept.map_or(empty_shards + 1, |_| 0);
             cond_resched();
@@ -214,7 +199,7 @@ impl Cache {
     }
 
     pub(super) fn forget<F>(&self, segment: &Segment<F>) {
-        let mut lists = self.shard(segment).lists.lock();
+        let mut lists = self.shards.lock(segment.number.into());
         if let Ok(index) = lists.search(segment.sequence) {
             lists.lists.remove(index);
         }

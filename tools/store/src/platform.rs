@@ -31,7 +31,7 @@ pub(crate) mod prelude {
     pub(crate) use super::{
         error::{code::*, log as pr_err, log as pr_info, log as pr_warn, Error, Result},
         memory::{new_arc, new_box, new_unique_arc, AllocError, Bytes, UniqueArc, Vec},
-        sync::{new_mutex, Condvar, Mutex},
+        sync::{new_mutex, new_shards, Condvar, Mutex, Shards, SHARDS},
     };
     pub(crate) use std::{ffi::CStr, sync::Arc};
 }

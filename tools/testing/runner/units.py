@@ -45,7 +45,6 @@ def capture(*command: str | Path, timeout: int | None = None) -> tuple[bool, str
 
 def run_kunit(kernel: str, only: str, report: Report) -> None:
     """only is the start of SUITE or of SUITE.CASE, or empty."""
-    # The suites named bench_* are measurements.
     command_line = f"kunit.timeout={KUNIT_SECONDS} kunit.filter_glob={only or 'larder_'}*"
     succeeded, output = capture(
         *(TESTING / "vm", "--kernel", kernel, "--kunit", "--timeout", str(KUNIT_SECONDS)),

@@ -33,6 +33,41 @@ impl<T> Mutex<T> {
     }
 }
 
+pub(crate) const SHARDS: usize = 64;
+
+macro_rules! new_shards {
+    ($value:expr) => {
+        $crate::platform::prelude::Shards::allocate(|| $value)
+    };
+}
+pub(crate) use new_shards;
+
+/// A table that is cut into parts with a lock each, so that CPUs seldom meet.
+pub(crate) struct Shards<T>(Vec<(Mutex<T>, Condvar)>);
+
+impl<T> Shards<T> {
+    pub(crate) fn allocate(part: impl Fn() -> T) -> Result<Self, AllocError> {
+        let parts = (0..SHARDS).map(|_| Ok((Mutex::allocate(part())?, Condvar::new()?)));
+        parts.collect::<Result<_, _>>().map(Self)
+    }
+
+    fn part(&self, key: u64) -> &(Mutex<T>, Condvar) {
+        &self.0[key as usize % SHARDS]
+    }
+
+    pub(crate) fn lock(&self, key: u64) -> MutexGuard<'_, T> {
+        self.part(key).0.lock()
+    }
+
+    pub(crate) fn wait<'a>(&self, key: u64, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+        self.part(key).1.wait(guard)
+    }
+
+    pub(crate) fn notify_all(&self, key: u64) {
+        self.part(key).1.notify_all();
+    }
+}
+
 pub(crate) struct Condvar(sync::Condvar);
 
 impl Condvar {
