@@ -205,7 +205,8 @@ fn new_coherency_data_empties_the_volume() -> Result {
 
 #[test]
 fn a_small_file_keeps_any_of_its_blocks_in_any_order() -> Result {
-    let mut rig = rig_with(0, 64 * MIB)?;
+    // Its segments have room for the file in one piece.
+    let mut rig = rig_with(0, 512 * MIB)?;
     let (block, file) = (u64::from(BLOCK), File::new(0, 0, MIB - 1));
     let source = filled(1, file.size as usize)?;
     let mut resident = 0;

@@ -62,7 +62,7 @@ fn lowering_the_cap_evicts() -> Result {
 }
 
 #[test]
-fn a_small_file_takes_less_than_64_bytes_beside_its_history() -> Result {
+fn a_small_file_takes_at_most_56_bytes_beside_its_history() -> Result {
     let mut rig = Rig::open(Medium::new(0)?, settings(SIZE, 16 * MIN_MEMORY))?;
     fill(&mut rig)?;
     let history = rig.store.policy.with(|policy| policy.memory()) as u64;
@@ -102,7 +102,7 @@ fn scattered_pins_do_not_make_eviction_empty_the_cache() -> Result {
     Ok(())
 }
 
-/// The index's memory once a cache of `count` pinned, empty files has been cut to 1,000 slots.
+/// The index's memory once a cache of `count` pinned files has been cut to 1,000 slots.
 fn memory_after_a_cut(count: usize) -> Result<u64> {
     let mut rig = Rig::open(Medium::new(0)?, settings(4096 * MIB, 16 * MIN_MEMORY))?;
     for file in (0..count).map(|number| File::new(number, 0, 1)) {
