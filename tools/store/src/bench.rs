@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `bench-store DIRECTORY [JSON]`: the module's store, natively.
+//! `bench-store DIRECTORY JSON [speed|scale]`: the module's store, natively.
 
 mod driver;
 mod generated;
@@ -16,6 +16,7 @@ mod real_disk;
 mod scale;
 mod speed;
 
+use driver::Row;
 use module::{store, testing};
 use serde_json::{json, Value};
 use speed::Result;
@@ -23,21 +24,38 @@ use std as runtime;
 use std::{env, fs, process::ExitCode};
 
 fn run() -> Result {
-    let mut arguments = env::args_os().skip(1);
-    let directory = arguments
-        .next()
-        .ok_or("usage: bench-store DIRECTORY [JSON]")?;
-    let mut rows = speed::measure(directory.as_ref())?;
-    scale::measure(&mut rows);
-    println!("{:60}{:>10}  Target", "Work", "Figure");
-    for (work, figure, target) in &rows {
-        println!("{work:60}{figure:10.2}  {target}");
+    const USAGE: &str = "usage: bench-store DIRECTORY JSON [speed|scale]";
+    let arguments: Vec<_> = env::args_os().skip(1).collect();
+    let (directory, output, part) = match &arguments[..] {
+        [directory, output] => (directory, output, None),
+        [directory, output, part] if part == "speed" || part == "scale" => {
+            (directory, output, part.to_str())
+        }
+        _ => return Err(USAGE.into()),
+    };
+    let mut rows = Vec::new();
+    if part != Some("scale") {
+        rows = speed::measure(directory.as_ref())?;
     }
-    let object = |(work, figure, target)| json!({"work": work, "figure": figure, "target": target});
-    let json: Value = rows.into_iter().map(object).collect();
-    Ok(arguments
-        .next()
-        .map_or(Ok(()), |path| fs::write(path, format!("{json:#}\n")))?)
+    if part != Some("speed") {
+        scale::measure(&mut rows);
+    }
+    println!(
+        "{:60}{:>10}{:>20}  Target",
+        "Work", "Figure", "Least and most"
+    );
+    let show = |(work, mut rounds, target): Row| {
+        rounds.sort_by(f64::total_cmp);
+        let figure = rounds[rounds.len() / 2];
+        let range = match rounds[..] {
+            [least, .., most] => format!("{least:.2}-{most:.2}"),
+            _ => String::new(),
+        };
+        println!("{work:60}{figure:10.2}{range:>20}  {target}");
+        json!({"work": work, "figure": figure, "rounds": rounds, "target": target})
+    };
+    let json: Value = rows.into_iter().map(show).collect();
+    Ok(fs::write(output, format!("{json:#}\n"))?)
 }
 
 fn main() -> ExitCode {

@@ -10,8 +10,8 @@ use std::{ops::Range, sync::Arc, time::Instant};
 
 pub(crate) const GIB: u64 = 1024 * MIB;
 
-/// What was measured, its figure, and its target if it has one.
-pub(crate) type Row = (String, f64, &'static str);
+/// What was measured, its figure in each round, and its target if it has one.
+pub(crate) type Row = (String, Vec<f64>, &'static str);
 
 /// A store and one volume.
 pub(crate) struct Cache<D: Disk> {
@@ -60,4 +60,9 @@ pub(crate) fn seconds(action: impl FnOnce()) -> f64 {
     let started = Instant::now();
     action();
     started.elapsed().as_secs_f64()
+}
+
+pub(crate) fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
 }

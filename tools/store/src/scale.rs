@@ -2,7 +2,7 @@
 
 //! What very large caches cost, on a disk that keeps no data.
 
-use crate::driver::{seconds, Cache, Row, GIB};
+use crate::driver::{median, seconds, Cache, Row, GIB};
 use crate::generated::Population;
 use crate::hollow::{HollowDisk, Zeros};
 use crate::platform::machine;
@@ -99,11 +99,6 @@ fn fill_all(
     writer.step(true);
 }
 
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
 /// Compares a cache with one of a tenth of its size. All figures are for each extent.
 fn compare(name: &str, caches: &mut [Full; 2], rows: &mut Vec<Row>) {
     let turn = |full: &mut Full| {
@@ -128,10 +123,10 @@ fn compare(name: &str, caches: &mut [Full; 2], rows: &mut Vec<Row>) {
         ("fill, us", timed(1)),
         ("eviction, us", timed(2)),
     ] {
-        rows.push((format!("{name}: {what}"), whole, ""));
+        rows.push((format!("{name}: {what}"), vec![whole], ""));
         rows.push((
             format!("{name}: {what}, over a tenth's"),
-            whole / tenth,
+            vec![whole / tenth],
             "<= 1.5",
         ));
     }
@@ -148,8 +143,8 @@ fn small_files(rows: &mut Vec<Row>) {
     let ample = per_file(&Full::start(population(10_000_000), 16 * GIB));
     let mut caches = [10_000_000, 100_000_000].map(advised);
     let name = "Index bytes a small file, of 10 million";
-    rows.push((name.into(), per_file(&caches[0]), "<= 64"));
-    rows.push(("The same, with memory to spare".into(), ample, ""));
+    rows.push((name.into(), vec![per_file(&caches[0])], "<= 64"));
+    rows.push(("The same, with memory to spare".into(), vec![ample], ""));
     compare("100 million files", &mut caches, rows);
 }
 
@@ -177,13 +172,13 @@ pub(crate) fn measure(rows: &mut Vec<Row>) {
         (0..64).map(move |number| (File::new(number, 0, GIB), offset..offset + WINDOW))
     });
     let name = "Index MiB a TB, 64 readers interleaved";
-    rows.push((name.into(), footprint(turns), "<= 100"));
+    rows.push((name.into(), vec![footprint(turns)], "<= 100"));
 
     // An odd stride meets every piece once, and none after its neighbour.
     let offsets = (0..4 * GIB / SMALL_FILE).map(|index| index * 162_013 * SMALL_FILE % (4 * GIB));
     let pieces = offsets.map(|offset| (File::new(0, 0, 4 * GIB), offset..offset + SMALL_FILE));
     let name = "Index MiB a TB, random 16 KiB pieces";
-    rows.push((name.into(), footprint(pieces), ""));
+    rows.push((name.into(), vec![footprint(pieces)], ""));
 
     small_files(rows);
     large_files(rows);

@@ -2,11 +2,14 @@
 
 //! The store's speed on real files, beside fio's on the same disk.
 
-use crate::driver::{seconds, Cache, Row, GIB};
+use crate::driver::{median, seconds, Cache, Row, GIB};
 use crate::platform::{machine, prelude::Bytes, SECOND};
 use crate::real_disk::RealDisk;
 use crate::store::{self, disk::Disk, limits::MIB, read, Object, Store};
-use crate::testing::rig::{filled, File};
+use crate::testing::{
+    disk::{Medium, SimulatedDisk},
+    rig::{filled, File},
+};
 use serde_json::Value;
 use std::error::Error;
 use std::path::Path;
@@ -18,7 +21,7 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 /// What is written and read on the real disk, in each round.
 const DATA: u64 = 512 * MIB;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 /// The hits of 1 MiB that are under way at once, and the most writes of 2 MiB that the store has.
 const READ_DEPTH: usize = 16;
 const WRITE_DEPTH: usize = 128;
@@ -131,6 +134,23 @@ fn scaling_of_hits(directory: &Path) -> Result<[f64; 2]> {
     })
 }
 
+/// The rate of fills on two threads over that on one, while staging has room. No disk and no
+/// worker takes part.
+fn scaling_of_fills() -> f64 {
+    const EACH: u64 = 24 * MIB;
+    let source = filled(1, MIB as usize).expect("there is memory");
+    let turn = |threads| {
+        let disk = SimulatedDisk(Medium::new(0).expect("there is memory"));
+        let (cache, _writer) = Cache::open(disk, 64 * GIB, 2 * GIB);
+        let fill = |number| {
+            let (file, wait) = (File::new(number, 0, EACH), |_| panic!("staging is full"));
+            store::by_chunk(0..EACH).for_each(|bytes| cache.fill(&file, bytes, &source, wait));
+        };
+        seconds(|| on_threads(threads, fill))
+    };
+    median((0..31).map(|_| 2.0 * turn(1) / turn(2)).collect())
+}
+
 /// The seconds that fio takes to write [`DATA`], and then to read it.
 fn fio(directory: &Path) -> Result<(f64, f64)> {
     let file = directory.join("bench-store.fio");
@@ -183,14 +203,15 @@ pub(crate) fn measure(directory: &Path) -> Result<Vec<Row>> {
             ("Fills, MiB/s", rate(one.0), ""),
             ("Fills, over fio", fio.0 / one.0, ">= 0.8"),
             ("Fills, 2 threads over 1", one.0 / two.0, ">= 1.8"),
+            ("The same, as far as staging", scaling_of_fills(), ">= 1.8"),
             ("Hits from memory, 2 threads over 1", apart, ">= 1.8"),
             ("The same, within one segment", together, ">= 1.8"),
         ]);
     }
-    let median = |row: usize| {
-        rounds.sort_by(|left, right| left[row].1.total_cmp(&right[row].1));
-        let (work, figure, target) = rounds[ROUNDS / 2][row];
-        (work.into(), figure, target)
+    let row = |index: usize| {
+        let (work, _, target) = rounds[0][index];
+        let figures = rounds.iter().map(|round| round[index].1).collect();
+        (work.into(), figures, target)
     };
-    Ok((0..7).map(median).collect())
+    Ok((0..rounds[0].len()).map(row).collect())
 }
