@@ -111,7 +111,7 @@ fn copy_and_commit<D: Disk>(
     store.log.cut(&[Stream::Carry]);
     write_closed(output)?;
     output.summarise(&[Stream::Carry])?;
-    output.sync(&[Stream::Carry])
+    output.sync(&[Stream::Carry], Vec::new())
 }
 
 /// The carry stream never asks for room.

@@ -67,18 +67,18 @@ impl<D: Disk> Committer<D> {
         self.store.log.flush_all_assemblies();
         reclaim.write_all()?;
         if self.changes.is_some() {
-            self.commit_objects(reclaim)?;
+            let objects = self.write_objects(reclaim)?;
+            self.sync(reclaim, [objects, None])?;
         }
         self.changes = Some(self.store.index.take_changes()?);
-        self.commit_volumes(reclaim)?;
-        self.commit_objects(reclaim)?;
-        reclaim.output.sync(&Stream::ALL)
+        let tables = [self.write_volumes(reclaim)?, self.write_objects(reclaim)?];
+        self.sync(reclaim, tables)
     }
 
     /// The retry after a failure marks the volumes as changed again.
-    fn commit_volumes(&self, reclaim: &mut Reclaim<D>) -> Result {
+    fn write_volumes(&self, reclaim: &mut Reclaim<D>) -> Result<Option<D::File>> {
         let Some(bytes) = self.store.volumes.take_changes()? else {
-            return Ok(());
+            return Ok(None);
         };
         let size = bytes.len() as u64;
         reclaim.grow_tables(reclaim.output.files.objects_size, size)?;
@@ -87,37 +87,50 @@ impl<D: Disk> Committer<D> {
         if file.size() > size {
             file.set_size(size)?;
         }
-        file.sync()
+        Ok(Some(file))
     }
 
-    /// Commits `self.changes`, which stay for another try if that fails.
-    fn commit_objects(&mut self, reclaim: &mut Reclaim<D>) -> Result {
+    /// Writes `self.changes`, and returns the file if there were any.
+    fn write_objects(&mut self, reclaim: &mut Reclaim<D>) -> Result<Option<D::File>> {
         let size = u64::from(self.store.index.slots()) * ObjectRecord::SIZE as u64;
         let shrinks = size < reclaim.output.files.objects_size;
         if !shrinks {
             reclaim.grow_tables(size, reclaim.output.files.volumes_size)?;
         }
         let Some(Changes { records, cleared }) = &mut self.changes else {
-            return Ok(());
+            return Ok(None);
         };
-        if shrinks || !records.is_empty() || !cleared.is_empty() {
-            self.store.common.health.writer_is_working();
-            let file = self.store.disk.open(FileName::Objects, Mode::Write)?;
-            write_slots(
-                &file,
-                records.iter().map(|(slot, record)| (*slot, &record[..])),
-            )?;
-            sort::by_key(cleared, |&slot| slot.into());
-            let blank = &[0; ObjectRecord::SIZE][..];
-            write_slots(&file, cleared.iter().map(|&slot| (slot, blank)))?;
-            if file.size() > size {
-                file.set_size(size)?;
-            }
+        if !shrinks && records.is_empty() && cleared.is_empty() {
+            return Ok(None);
+        }
+        self.store.common.health.writer_is_working();
+        let file = self.store.disk.open(FileName::Objects, Mode::Write)?;
+        write_slots(
+            &file,
+            records.iter().map(|(slot, record)| (*slot, &record[..])),
+        )?;
+        sort::by_key(cleared, |&slot| slot.into());
+        let blank = &[0; ObjectRecord::SIZE][..];
+        write_slots(&file, cleared.iter().map(|&slot| (slot, blank)))?;
+        if file.size() > size {
+            file.set_size(size)?;
+        }
+        if shrinks {
+            // Another try would not know that the file was longer.
             file.sync()?;
             reclaim.output.files.objects_size = size;
-            self.store.index.release_slots(cleared);
         }
-        self.changes = None;
+        Ok(Some(file))
+    }
+
+    /// Syncs the segments and `tables`. If that fails, `self.changes` stay for another try.
+    fn sync(&mut self, reclaim: &mut Reclaim<D>, tables: [Option<D::File>; 2]) -> Result {
+        let mut files = Vec::new();
+        (tables.into_iter().flatten()).try_for_each(|file| files.push(new_arc(file)?))?;
+        reclaim.output.sync(&Stream::ALL, files)?;
+        if let Some(changes) = self.changes.take() {
+            self.store.index.release_slots(&changes.cleared);
+        }
         Ok(())
     }
 }

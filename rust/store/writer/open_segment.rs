@@ -40,6 +40,27 @@ impl<F: DiskFile> Write<F> {
     }
 }
 
+/// The write of some checksums or summary pages, which any thread may do.
+pub(super) struct MetadataWrite<F> {
+    file: Arc<F>,
+    position: u32,
+    bytes: Bytes,
+    then_sync: bool,
+}
+
+impl<F: DiskFile> MetadataWrite<F> {
+    pub(super) fn run(self) -> Result {
+        self.file.write(self.position.into(), &[&self.bytes])?;
+        if self.then_sync {
+            self.file.sync()?;
+        }
+        Ok(())
+    }
+}
+
+/// Writes that may be done side by side, and others that must wait for those.
+pub(super) type Phases<F> = [Vec<MetadataWrite<F>>; 2];
+
 /// A segment with data that is not yet both described and durable, or with room for more.
 pub(super) struct OpenSegment<D: Disk> {
     pub(super) segment: Arc<Segment<D::File>>,
@@ -130,8 +151,9 @@ impl<D: Disk> OpenSegment<D> {
         Ok(())
     }
 
-    /// Writes the checksums and summary pages for all the data so far.
-    pub(super) fn summarise(&mut self, store: &Store<D>) -> Result {
+    /// Adds the writes of the checksums and summary pages for all the data so far. Unless they all
+    /// succeed, the segment must be abandoned.
+    pub(super) fn summarise(&mut self, store: &Store<D>, phases: &mut Phases<D::File>) -> Result {
         if self.entries.is_empty() {
             return Ok(());
         }
@@ -170,26 +192,34 @@ impl<D: Disk> OpenSegment<D> {
             .filter(|&position| position >= written);
 
         let replaces = core::mem::take(&mut self.replaces);
-        let handle = self.handle(&store.disk)?;
-        handle.write(table.start.into(), &[&sums])?;
-        if replaces {
-            // A summary that outran its data would hide the older copy, which is sound.
-            handle.sync()?;
-        }
-        handle.write(position.ok_or(EINVAL)?.into(), &[&pages])?;
+        let file = self.handle(&store.disk)?;
+        let write = |position, bytes, then_sync| MetadataWrite {
+            file: file.clone(),
+            position,
+            bytes,
+            then_sync,
+        };
+        // A summary that outran its data would hide the older copy, which is sound.
+        let [first, second] = phases;
+        first.push(write(table.start, sums, replaces))?;
+        let phase = if replaces { second } else { first };
+        phase.push(write(position.ok_or(EINVAL)?, pages, false))?;
         (self.summary_pages, self.summarised) = (total, written);
         self.entries.clear();
         Ok(())
     }
 
-    /// Makes what has been summarised durable. Returns the file's disk space if there was any.
-    pub(super) fn sync(&mut self) -> Result<Option<u64>> {
-        let Some(handle) = self.handle.take() else {
-            return Ok(None);
-        };
-        handle.sync()?;
+    /// The file, if it has been written to since it was last synced.
+    pub(super) fn unsynced_file(&self) -> Option<&Arc<D::File>> {
+        self.handle.as_ref()
+    }
+
+    /// Notes that what has been summarised is durable. Returns the file's disk space if there was
+    /// any.
+    pub(super) fn note_synced(&mut self) -> Option<u64> {
+        let handle = self.handle.take()?;
         self.committed = self.summarised;
-        Ok(Some(handle.allocated()))
+        Some(handle.allocated())
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -201,13 +231,14 @@ impl<D: Disk> OpenSegment<D> {
         Some(self.committed).filter(|&end| end > self.segment.geometry.data_start())
     }
 
-    /// Completes it if it is sealed and has all its data written.
-    pub(super) fn finish_if_sealed(&mut self, store: &Store<D>) -> Result {
-        if !self.finished && self.segment.end.load(Acquire) == self.segment.written() {
-            self.summarise(store)?;
-            self.finish(store);
-        }
-        Ok(())
+    /// Whether it is sealed and has all its data written, but is not finished.
+    pub(super) fn is_due(&self) -> bool {
+        !self.finished && self.segment.end.load(Acquire) == self.segment.written()
+    }
+
+    /// Whether all the data that it has written has its summary.
+    pub(super) fn is_summarised(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub(super) fn finish(&mut self, store: &Store<D>) {

@@ -4,11 +4,11 @@
 
 use super::{
     files::Files,
-    open_segment::{OpenSegment, Write},
+    open_segment::{MetadataWrite, OpenSegment, Write},
 };
 use crate::platform::{cond_resched, now, prelude::*, SECOND};
 use crate::store::{
-    disk::Disk,
+    disk::{Disk, DiskFile},
     parallel,
     parts::Store,
     segments::Segment,
@@ -94,7 +94,6 @@ impl<D: Disk> Output<D> {
             store.log.retire(&batch);
         }
         store.common.pending.progress.raise();
-        self.finish_sealed()?;
         Ok(Progress::Made)
     }
 
@@ -145,43 +144,58 @@ impl<D: Disk> Output<D> {
         memory.set_write_depth(self.depth as u64 * u64::from(memory.budget().batch));
     }
 
-    /// Completes the segments that are sealed and have all their data written.
-    pub(super) fn finish_sealed(&mut self) -> Result {
-        (self.open.iter_mut()).try_for_each(|open| open.finish_if_sealed(&self.store))
+    /// Runs some I/O side by side, and fails if any of it does.
+    fn run_all<T: Send + 'static>(&self, inputs: Vec<T>, function: fn(T) -> Result) -> Result {
+        if inputs.is_empty() {
+            return Ok(());
+        }
+        self.store.common.health.writer_is_working();
+        let results = parallel::map(&self.store.disk, inputs, function)?;
+        results.iter().try_for_each(|&result| result)
     }
 
-    /// Writes the checksums and summaries of all that `streams` have written.
+    /// Completes the segments that are sealed and have all their data written.
+    pub(super) fn finish_sealed(&mut self) -> Result {
+        self.summarise(&[])
+    }
+
+    /// Does that, and writes the checksums and summaries of all that `streams` have written.
     pub(super) fn summarise(&mut self, streams: &[Stream]) -> Result {
-        self.finish_sealed()?;
-        for open in self
-            .open
-            .iter_mut()
-            .filter(|open| streams.contains(&open.stream))
-        {
-            self.store.common.health.writer_is_working();
-            open.summarise(&self.store)?;
+        let mut phases = [Vec::new(), Vec::new()];
+        for open in &mut self.open {
+            if open.is_due() || streams.contains(&open.stream) {
+                open.summarise(&self.store, &mut phases)?;
+            }
+        }
+        for writes in phases {
+            self.run_all(writes, MetadataWrite::run)?;
+        }
+        // A fill may have sealed another meanwhile.
+        for open in &mut self.open {
+            if open.is_due() && open.is_summarised() {
+                open.finish(&self.store);
+            }
         }
         Ok(())
     }
 
-    /// Makes what `streams` have summarised durable.
-    pub(super) fn sync(&mut self, streams: &[Stream]) -> Result {
-        let mut synced = false;
-        for open in self
-            .open
-            .iter_mut()
-            .filter(|open| streams.contains(&open.stream))
-        {
-            self.store.common.health.writer_is_working();
-            if let Some(allocated) = open.sync()? {
-                synced = true;
+    /// Makes what `streams` have summarised durable, and some other `files` with it. Side by side,
+    /// the syncs share the commits of the filesystem's journal.
+    pub(super) fn sync(&mut self, streams: &[Stream], mut files: Vec<Arc<D::File>>) -> Result {
+        let is_chosen = |open: &OpenSegment<D>| streams.contains(&open.stream);
+        let chosen = self.open.iter().filter(|open| is_chosen(open));
+        (chosen.filter_map(OpenSegment::unsynced_file))
+            .try_for_each(|file| files.push(file.clone()))?;
+        self.run_all(files, |file| file.sync())?;
+        for open in self.open.iter_mut().filter(|open| is_chosen(open)) {
+            if let Some(allocated) = open.note_synced() {
+                self.has_synced_data = true;
                 if let Some((file, _)) = &mut open.segment.state.lock().file {
                     self.files.recharge(file, allocated);
                 }
             }
         }
         self.open.retain(|open| !open.is_closed());
-        self.has_synced_data |= synced;
         Ok(())
     }
 

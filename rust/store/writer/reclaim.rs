@@ -181,13 +181,16 @@ impl<D: Disk> Reclaim<D> {
             self.store.log.seal(stream);
         }
         self.write_all()?;
-        self.output.sync(&Stream::ALL)?;
+        self.output.sync(&Stream::ALL, Vec::new())?;
         self.evict_sealed(goal, reached)
     }
 
     /// Evicts sealed segments until `reached`.
     fn evict_sealed(&mut self, goal: Goal, reached: &dyn Fn(&Files<D>) -> bool) -> Result<Outcome> {
         let store = self.store.clone();
+        if !reached(&self.output.files) {
+            self.output.finish_sealed()?;
+        }
         // By then every segment has been offered, and what is left is pinned.
         let segments = store.segments.count();
         let mut patience = 2 * segments + 4;
