@@ -135,10 +135,10 @@ impl<D: Disk> Output<D> {
     }
 
     fn adjust_depth(&mut self, count: usize, took: u64) {
-        if took > LONGEST_ROUND {
-            self.depth = count.div_ceil(2);
-        } else if count == self.depth && took < LONGEST_ROUND / 2 {
-            self.depth = MAX_DEPTH.min(2 * count);
+        // A round that was not full says nothing about how many more would have fitted.
+        if count == self.depth || took > LONGEST_ROUND {
+            let fitting = count as u64 * (LONGEST_ROUND / 8 * 7) / took.max(1);
+            self.depth = (fitting as usize).min(3 * count).clamp(1, MAX_DEPTH);
         }
         let memory = &self.store.common.memory;
         memory.set_write_depth(self.depth as u64 * u64::from(memory.budget().batch));
