@@ -183,6 +183,11 @@ impl Running {
     pub(super) fn reconfigure(&self, config: &Config) -> Result {
         no_fs_scope!();
         let settings = config.settings()?;
+        // A segment that is still only in memory has the old cache's size. Finding room for it in a
+        // much smaller one would evict most of what that could keep.
+        if (1..self.cache.store.usage().disk_limit).contains(&settings.size) {
+            _ = self.cache.store.sync();
+        }
         self.cache.store.configure(settings).inspect_err(|_| {
             pr_err!("cannot lower size: the pinned files would not fit; unpin some first\n");
         })?;

@@ -69,6 +69,8 @@ impl<D: Disk> Reclaim<D> {
             Progress::Idle => return Ok(false),
             Progress::Made => (),
             Progress::NeedsRoom(segment) => {
+                // What is carried must go to segments that suit the limit as it is now.
+                self.output.files.publish();
                 let segments = 1 + self.output.files.reserve();
                 if !self.make_room(segments * with_overhead(segment.geometry.size().into()))? {
                     self.output.files.note_room(false);
