@@ -9,6 +9,8 @@
 #define LARDER_FILE_PINNED 1
 /* The file changed too recently to be stored; see the settle parameter. */
 #define LARDER_FILE_RECENT 2
+/* A further pin on the file would take none of the caller's room. */
+#define LARDER_FILE_COUNTED 4
 
 /**
  * struct larder_file_request - a request about one file of a network filesystem
@@ -28,6 +30,100 @@ struct larder_file_request {
 	__u64 resident;
 };
 
+/* Make the pin, or mark it as wanted now if it exists. */
+#define LARDER_PIN_ADD 1
+/* Only mark the pin as wanted now, if it exists. */
+#define LARDER_PIN_KEEP 2
+
+/**
+ * struct larder_pin_request - a request about one of the caller's pins on a file
+ * @file: the file, as for RESIDENT
+ * @action: LARDER_PIN_*
+ * @set: the caller's number for a dataset, or 0 for a plain pin
+ * @path: address of the absolute path by which the file was found, as a C string
+ */
+struct larder_pin_request {
+	struct larder_file_request file;
+	__u32 action;
+	__u32 set;
+	__u64 path;
+};
+
+/* Also those of other users. Needs CAP_SYS_ADMIN. */
+#define LARDER_RELEASE_ANY_USER 1
+/* Also those that have no path, whatever @path is. */
+#define LARDER_RELEASE_PATHLESS 2
+
+/**
+ * struct larder_release_request - removes those of the caller's pins that match all fields
+ * @set: the dataset, or 0 for plain pins
+ * @flags: LARDER_RELEASE_*
+ * @volume: the id of a volume, or 0 for any
+ * @path: address of a C string: the pins made at or below this path. 0 for any
+ * @before: the pins last wanted before this @now of PIN_USAGE. All ones for any
+ * @files: on return, how many files have lost their last pin
+ * @size: on return, the size of those files
+ */
+struct larder_release_request {
+	__u32 set;
+	__u32 flags;
+	__u64 volume;
+	__u64 path;
+	__u64 before;
+	__u64 files;
+	__u64 size;
+};
+
+/**
+ * struct larder_pin_usage - what one set of the caller's pins holds
+ * @set: the dataset, or 0 for plain pins
+ * @flags: zero
+ * @files: on return, the files that it pins
+ * @size: on return, the size of those files
+ * @resident: on return, how much of that is cached
+ * @room: on return, how many more bytes the caller may pin
+ * @now: on return, the time, for @before of RELEASE
+ */
+struct larder_pin_usage {
+	__u32 set;
+	__u32 flags;
+	__u64 files;
+	__u64 size;
+	__u64 resident;
+	__u64 room;
+	__u64 now;
+};
+
+#define LARDER_TRUST_ALL 0
+#define LARDER_TRUST_MTIME 1
+
+#define LARDER_VOLUME_TRUST 1
+#define LARDER_VOLUME_MAX 2
+#define LARDER_VOLUME_RESERVE 4
+#define LARDER_VOLUME_MAX_AGE 8
+
+/**
+ * struct larder_volume_request - changes the settings of a volume
+ * @id: the volume, or 0 to name it by a mount. On return, the volume
+ * @major: with @minor, the device number of that mount
+ * @minor: see @major
+ * @mask: LARDER_VOLUME_* for each of the fields below that is to be set
+ * @trust: LARDER_TRUST_*
+ * @max: the most bytes that it may have cached, or 0 for no limit
+ * @reserve: the bytes below which other volumes cannot push it
+ * @max_age: the seconds after which an unread file is dropped, or 0 for never
+ */
+struct larder_volume_request {
+	__u64 id;
+	__u32 major;
+	__u32 minor;
+	__u32 mask;
+	__u32 trust;
+	__u64 max;
+	__u64 reserve;
+	__u64 max_age;
+};
+
 #define LARDER_IOC_MAGIC 0xDA
 
 #define LARDER_IOC_RESIDENT	_IOWR(LARDER_IOC_MAGIC, 1, struct larder_file_request)
@@ -37,5 +133,10 @@ struct larder_file_request {
 #define LARDER_IOC_EVICT	_IOWR(LARDER_IOC_MAGIC, 5, struct larder_file_request)
 #define LARDER_IOC_EVICT_VOLUME	_IOW(LARDER_IOC_MAGIC, 6, __u64)
 #define LARDER_IOC_SYNC		_IO(LARDER_IOC_MAGIC, 7)
+#define LARDER_IOC_PIN_AT	_IOWR(LARDER_IOC_MAGIC, 8, struct larder_pin_request)
+#define LARDER_IOC_RELEASE	_IOWR(LARDER_IOC_MAGIC, 9, struct larder_release_request)
+#define LARDER_IOC_PIN_USAGE	_IOWR(LARDER_IOC_MAGIC, 10, struct larder_pin_usage)
+#define LARDER_IOC_SET_VOLUME	_IOWR(LARDER_IOC_MAGIC, 11, struct larder_volume_request)
+#define LARDER_IOC_PRUNE_VOLUME	_IOW(LARDER_IOC_MAGIC, 12, __u64)
 
 #endif /* _UAPI_LINUX_LARDER_H */
