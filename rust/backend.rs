@@ -9,6 +9,8 @@ mod file;
 mod fill;
 mod generation;
 mod lease;
+mod members;
+mod mounts;
 mod parking;
 mod read;
 pub(crate) mod settle;
@@ -32,6 +34,7 @@ use crate::{
 };
 use file::CachedFile;
 use kernel::{prelude::*, sync::Arc};
+use mounts::MountCounters;
 
 /// The cache as fscache sees it.
 pub(crate) struct Backend(pub(crate) Arc<Cache>);
@@ -39,6 +42,13 @@ pub(crate) struct Backend(pub(crate) Arc<Cache>);
 pub(crate) struct MountedVolume {
     cache: Arc<Cache>,
     mount: Mount,
+    counters: Arc<MountCounters>,
+}
+
+impl Drop for MountedVolume {
+    fn drop(&mut self) {
+        self.counters.mounts.sub(1);
+    }
 }
 
 impl fscache::Backend for Backend {
@@ -48,7 +58,8 @@ impl fscache::Backend for Backend {
 
     fn open_volume(&self, volume: &Volume) -> Option<MountedVolume> {
         let mount = self.0.store.mount(volume.key(), &volume.coherency());
-        let mount = mount.inspect_err(|&error| {
+        let both = mount.and_then(|mount| Ok((mount, self.0.mounts.mount(volume.key())?)));
+        let both = both.inspect_err(|&error| {
             let why = "cannot add a mount to the cache's table of volumes";
             if error == ENOSPC {
                 pr_warn!("{why}: the table is full; the mount is not cached\n")
@@ -59,18 +70,29 @@ impl fscache::Backend for Backend {
                 )
             }
         });
+        let (mount, counters) = both.ok()?;
         Some(MountedVolume {
             cache: self.0.clone(),
-            mount: mount.ok()?,
+            mount,
+            counters,
         })
     }
 
     fn open_file(volume: &MountedVolume, cookie: &Cookie) -> Option<Arc<CachedFile>> {
-        CachedFile::new(&volume.cache, volume.mount.volume(), cookie).ok()
+        CachedFile::new(
+            &volume.cache,
+            volume.mount.volume(),
+            &volume.counters,
+            cookie,
+        )
+        .ok()
     }
 
     fn invalidate(file: &Arc<CachedFile>, cookie: &Cookie) {
-        file.invalidate(cookie, c"changed");
+        // NFS says this for a lock or an open too. Its attributes tell whether anything changed.
+        if !cookie.volume().is_nfs() {
+            file.invalidate(cookie, c"changed");
+        }
     }
 
     fn begin(file: &Arc<CachedFile>) -> Operation {

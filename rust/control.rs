@@ -4,9 +4,12 @@
 
 mod config;
 mod current;
+mod files;
+mod pins;
 pub(crate) mod report;
 mod requests;
 mod running;
+mod volumes;
 
 pub(crate) use current::Current;
 

@@ -58,7 +58,7 @@ pub(crate) struct Home {
     site: Site,
     access: Access,
     hidden: Atomic<u32>,
-    /// Held across I/O. Only the writer takes it.
+    /// Held across I/O. Only the writer and the administrator's requests take it.
     #[pin]
     state: Mutex<State>,
 }
@@ -131,15 +131,13 @@ impl Home {
 
     /// For writing, a file is created if it is missing. One that has gone since it was first
     /// opened is `ESTALE`, as the store would mistake a new one for it.
-    pub(crate) fn open_file(&self, name: FileName, write: bool) -> Result<File> {
+    pub(crate) fn open_file(&self, name: FileName, write: bool, direct: bool) -> Result<File> {
         let State {
             directory, roll, ..
         } = &mut *self.state.lock();
         let directory = directory
             .as_ref()
             .ok_or(if write { ENOSPC } else { ENOENT })?;
-        // The small tables change a slot at a time, which the page cache gathers.
-        let direct = matches!(name, FileName::Segment(_));
         let file = self.access.open(directory, name, write, direct)?;
         if roll.get(name).is_none() {
             roll.insert(name, self.access.hold(directory, name)?)?;
@@ -186,7 +184,7 @@ impl Home {
         restored?;
 
         let (access, directory) = (&self.access, state.directory.as_ref().ok_or(ENOENT)?);
-        for name in [FileName::Superblock, FileName::Volumes, FileName::Objects] {
+        for name in FileName::TABLES {
             if let Some(old) = state.roll.get(name).filter(|old| !old.is_in(directory)) {
                 let new = access.replace(directory, name, |new| copy(&old.file, new))?;
                 state.roll.insert(name, new)?;

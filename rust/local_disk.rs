@@ -41,7 +41,9 @@ impl Disk for LocalDisk {
     type Pages = Folios;
 
     fn open(&self, name: FileName, mode: Mode) -> Result<File> {
-        self.home.open_file(name, mode == Mode::Write)
+        // The tables change a slot at a time, which the page cache gathers.
+        let direct = mode == Mode::ReadUncached || matches!(name, FileName::Segment(_));
+        self.home.open_file(name, mode == Mode::Write, direct)
     }
 
     fn remove(&self, name: FileName) -> Result {

@@ -8,6 +8,7 @@ mod memory;
 mod sync;
 
 pub(crate) use crate::sys::{
+    clock::wall_seconds,
     errno::Cause,
     hash::{random, xxh64, xxh64 as block_checksum, KeyedHash},
     location::Supply,
@@ -32,7 +33,9 @@ pub(crate) mod prelude {
     pub(crate) use kernel::{
         alloc::AllocError,
         error::{
-            code::{EACCES, EAGAIN, EINTR, EINVAL, EIO, ENFILE, ENOENT, ENOMEM, ENOSPC, EPERM},
+            code::{
+                EACCES, EAGAIN, EBUSY, EINTR, EINVAL, EIO, ENFILE, ENOENT, ENOMEM, ENOSPC, EPERM,
+            },
             Error, Result,
         },
         pr_err, pr_info, pr_warn,

@@ -10,7 +10,7 @@
 //!
 //! 1. `log`: the assemblies, then the streams
 //! 2. `volumes`, or `blocks`
-//! 3. `index`: the catalog, then one shard of the table, then the volumes' numbers
+//! 3. `index`: the catalog, then the pins or one shard of the table, then the volumes' numbers
 //! 4. `segments`: the table, or one segment's state
 //! 5. `shared_policy`: the policy, then a buffer of hits
 
@@ -20,6 +20,9 @@ pub(crate) mod read;
 pub(crate) mod run;
 mod writer;
 
+// What the administrator asks for.
+pub(crate) mod manage;
+
 // The parts, and what wires them together.
 mod assembly;
 mod blocks;
@@ -28,6 +31,7 @@ mod index;
 mod ledger;
 mod log;
 mod parts;
+mod pins;
 pub(crate) mod policy;
 mod segments;
 pub(crate) mod shared_policy;
@@ -51,7 +55,9 @@ mod object;
 mod paged;
 mod parallel;
 mod pending;
+mod scan;
 mod staged;
+mod volume;
 
 pub(crate) use disk::Source;
 pub(crate) use error::{ReadError, Refusal};
@@ -59,7 +65,8 @@ pub(crate) use extents::by_chunk;
 pub(crate) use index::{Identity, Lookup, Version};
 pub(crate) use object::{Name, Object};
 pub(crate) use parts::{Store, Usage};
+pub(crate) use pins::Pin;
 pub(crate) use policy::Lane;
 pub(crate) use staged::Staged;
-pub(crate) use volumes::{Mount, Volume};
+pub(crate) use volume::{Mount, Volume};
 pub(crate) use writer::Writer;

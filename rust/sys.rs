@@ -9,7 +9,8 @@
 //! As with the `kernel` crate's registrations, it must not be leaked past the module's unloading.
 
 mod bindings;
-mod client;
+pub(crate) mod caller;
+pub(crate) mod client;
 pub(crate) mod clock;
 pub(crate) mod cookie;
 mod coverage;

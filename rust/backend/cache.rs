@@ -3,6 +3,8 @@
 //! What all the files of a running cache share.
 
 use super::{
+    members::Members,
+    mounts::Mounts,
     parking::Parking,
     settle::{Clocks, Settle},
     warming::Warming,
@@ -21,6 +23,8 @@ pub(crate) struct Cache {
     pub(crate) store: Arc<Store<LocalDisk>>,
     pub(crate) parking: Parking,
     pub(crate) settle: Settle,
+    pub(crate) members: Members,
+    pub(crate) mounts: Mounts,
     pub(super) warming: Arc<Warming>,
     /// Tells this start of the cache from every other.
     pub(super) instance: u64,
@@ -33,6 +37,8 @@ impl Cache {
             store,
             parking: Parking::new()?,
             settle,
+            members: Members::new()?,
+            mounts: Mounts::new()?,
             warming,
             instance: hash::random(),
         };
@@ -46,7 +52,7 @@ impl Cache {
             monotonic: (now() / 1_000_000) as i64,
         };
         self.settle
-            .is_recent(cookie.volume().key(), inode.times(), clocks)
+            .is_recent(cookie.volume().key(), inode.attributes().times, clocks)
     }
 
     /// Counts data that was not stored, for fscache too, and returns the reason for its event.

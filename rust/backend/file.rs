@@ -6,6 +6,7 @@ use super::{
     cache::Cache,
     generation::{Epoch, Generation},
     lease::Purges,
+    mounts::MountCounters,
     stamp::Stamp,
     streak::{Streak, NARROWEST},
 };
@@ -15,6 +16,7 @@ use crate::{
         fill, read::Handle, Identity, Lane, Lookup, Name, Object, Refusal, Staged, Store, Volume,
     },
     sys::{
+        client::Client,
         cookie::Cookie,
         errno::ESTALE,
         memory::gfp,
@@ -42,10 +44,19 @@ struct State {
     streak: Streak,
 }
 
+impl State {
+    /// Gives up what is on its way. Whether what is stored still holds, the next lookup decides.
+    fn end_generation(&mut self) {
+        self.generation.end();
+        self.object = None;
+    }
+}
+
 #[pin_data]
 pub(crate) struct CachedFile {
     pub(super) cache: Arc<Cache>,
     pub(super) volume: Arc<Volume>,
+    pub(super) counters: Arc<MountCounters>,
     pub(super) name: Name,
     #[pin]
     state: Mutex<State>,
@@ -79,6 +90,7 @@ impl CachedFile {
     pub(super) fn new(
         cache: &Arc<Cache>,
         volume: &Arc<Volume>,
+        counters: &Arc<MountCounters>,
         cookie: &Cookie,
     ) -> Result<Arc<Self>> {
         let state = State {
@@ -91,6 +103,7 @@ impl CachedFile {
         let file = pin_init!(Self {
             cache: cache.clone(),
             volume: volume.clone(),
+            counters: counters.clone(),
             name: cache.store.index.name(volume, cookie.key()),
             state <- new_mutex!(state),
         });
@@ -107,25 +120,45 @@ impl CachedFile {
 
     /// Drops all that is stored of the file, and all that is on its way.
     pub(super) fn invalidate(&self, cookie: &Cookie, reason: &'static CStr) {
-        self.end_generation(&mut self.state.lock(), cookie, reason);
+        self.drop_data(&mut self.state.lock(), cookie, reason);
     }
 
-    fn end_generation(&self, state: &mut State, cookie: &Cookie, reason: &'static CStr) {
-        state.generation.end();
-        state.object = None;
+    fn drop_data(&self, state: &mut State, cookie: &Cookie, reason: &'static CStr) {
+        state.end_generation();
         if self.cache.store.index.invalidate(self.identity(cookie)) {
             trace::drop(|| (state.whole, reason));
         }
     }
 
-    /// Takes the file's stamp, and ends the generation if it is of another. Taking it under the
-    /// lock keeps a thread that has an old one from ending a newer generation.
-    fn check(&self, state: &mut State, request: &Request) -> Option<Stamp> {
-        let stamp = Stamp::take(request.cookie(), request.inode(), self.cache.instance);
-        if state.generation.is_outdated(stamp.as_ref()) {
-            self.end_generation(state, request.cookie(), c"changed");
+    /// Ends the generation if the file may have changed, and returns the stamp for a read now, or
+    /// else why there is none. Taking it under the lock keeps a thread that has an old one from
+    /// ending a newer generation.
+    fn check(&self, state: &mut State, request: &Request) -> Result<Stamp, &'static CStr> {
+        let (cookie, inode) = (request.cookie(), request.inode());
+        // NFS does not show its writes to the cache, but each leaves the attributes changed or in
+        // doubt once the writer has gone and its pages are clean. So that is looked at first.
+        let is_nfs = inode.client() == Some(Client::Nfs);
+        if is_nfs && cookie.take_write_open() {
+            state.end_generation();
         }
-        stamp
+        let is_written = |state: &State| {
+            is_nfs && !state.generation.has_begun() && (inode.has_writer() || inode.is_unclean())
+        };
+        let was_written = is_written(state);
+        let attributes = inode.attributes();
+        let stamp = Stamp::take(cookie, inode, &attributes, self.cache.instance);
+        if state.generation.was_invalidated(stamp.as_ref()) {
+            self.drop_data(state, cookie, c"changed");
+        } else if state.generation.is_outdated(stamp.as_ref()) {
+            state.end_generation();
+        }
+        let stamp = stamp.ok_or(c"unsupported")?;
+        // A lock puts the attributes in doubt too, but is no reason to end a generation: if the
+        // server then reports a change, the client drops what was read meanwhile.
+        let is_unsure = was_written
+            || is_written(state)
+            || attributes.in_doubt && !state.generation.has_begun();
+        (!is_unsure).then_some(stamp).ok_or(c"unconfirmed")
     }
 
     /// Makes sure that the client's idea of the file still holds, where the client itself does not.
@@ -154,14 +187,14 @@ impl CachedFile {
         Ok(())
     }
 
-    /// Brings the generation up to date for a read of a file of `size`. Returns `None` if the file
-    /// cannot be cached.
+    /// Brings the generation up to date for a read of a file of `size`. Fails with the reason if
+    /// the read has to bypass the cache.
     pub(super) fn view(
         this: &Arc<Self>,
         request: &Request,
         size: u64,
         ticket: &mut Option<Ticket>,
-    ) -> Option<View> {
+    ) -> Result<View, &'static CStr> {
         let (store, inode) = (&this.cache.store, request.inode());
         let state = &mut *this.state.lock();
         let stamp = this.check(state, request)?;
@@ -169,21 +202,22 @@ impl CachedFile {
         if first
             || !state
                 .object
-                .is_some_and(|object| store.index.is_live(&object))
+                .is_some_and(|object| store.index.is_current(&object))
         {
             let file = this.identity(request.cookie());
             let reason;
             (state.object, reason) = match store.index.lookup(file, stamp.version()) {
                 Lookup::Found(object) => (Some(object), c"found"),
                 Lookup::Absent => (None, c"absent"),
-                // A pin passes to a new, empty object.
-                Lookup::Changed => (store.index.find_version(file, stamp.version()), c"changed"),
+                Lookup::Changed => (None, c"changed"),
             };
             if first {
                 state.whole = Span::new(inode, request.id(), 0, stamp.size);
-                this.volume.set_device(inode.device());
                 trace::lookup(|| (state.whole, reason));
             }
+        }
+        if let Some(object) = state.object.filter(|_| this.volume.settings().max_age != 0) {
+            store.index.set_read(&object, true);
         }
         let settled = state.generation.settle(|| !inode.is_unclean());
         if ticket.is_none() {
@@ -194,7 +228,7 @@ impl CachedFile {
         }
         // The size changed after netfs had shaped the read.
         let agrees = stamp.size == size;
-        Some(View {
+        Ok(View {
             object: state
                 .object
                 .filter(|_| agrees && !state.purges.are_pending()),
@@ -237,7 +271,7 @@ impl CachedFile {
     /// The generation that a fill arriving now is of, and the size of the file.
     pub(super) fn generation_of_fill(&self, request: &Request) -> Option<(Epoch, u64)> {
         let state = &mut *self.state.lock();
-        self.check(state, request);
+        _ = self.check(state, request);
         let (epoch, stamp) = state.generation.for_fill()?;
         (!request.inode().has_writer()).then_some((epoch, stamp.size))
     }
@@ -251,7 +285,7 @@ impl CachedFile {
         staged: &Staged,
     ) -> Result<(), Refusal> {
         let state = &mut *self.state.lock();
-        self.check(state, request);
+        _ = self.check(state, request);
         let current = state
             .generation
             .for_fill()

@@ -37,6 +37,16 @@ impl Generation {
         self.stamp.is_some() && self.stamp.as_ref() != now
     }
 
+    /// Whether the client has said since then that the file's data is out of date.
+    pub(super) fn was_invalidated(&self, now: Option<&Stamp>) -> bool {
+        (self.stamp.as_ref().zip(now))
+            .is_some_and(|(then, now)| then.invalidations != now.invalidations)
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.stamp.is_some()
+    }
+
     /// Starts the generation unless it is under way, and returns whether it did.
     pub(super) fn begin(&mut self, stamp: &Stamp) -> bool {
         let first = self.stamp.is_none();

@@ -24,6 +24,7 @@ struct Hit {
     object: Object,
     span: Span,
     decided: u64,
+    may_fill: bool,
 }
 
 /// One netfs read's progress through its range.
@@ -75,6 +76,18 @@ impl CachedFile {
     fn count(&self, flow: Flow, bytes: u64) {
         self.cache.store.common.metrics.flows.add(flow, bytes);
         self.volume.flows.add(flow, bytes);
+        self.counters.flows.add(flow, bytes);
+    }
+
+    /// Has what a failed hit has lost stored again, now that netfs is about to fetch it.
+    fn refill(&self, object: &Object, mut bytes: Range<u64>, folios: &mut Folios) {
+        let store = &self.cache.store;
+        while let Some(start) = store.index.extents.first_hole(object, bytes.clone()) {
+            let next = store.index.extents.cached_range(object, start..bytes.end);
+            bytes.start = next.map_or(bytes.end, |run| run.start.max(start + 1));
+            store.policy.admit(&self.name, start..bytes.start, true);
+            folios.offer_afterwards(start..bytes.start);
+        }
     }
 
     /// Decides whether to store a miss, and returns the reason for its trace event.
@@ -83,6 +96,7 @@ impl CachedFile {
         read: &Request,
         view: &View,
         bytes: Range<u64>,
+        size: u64,
         time: u64,
     ) -> (bool, &'static CStr) {
         let (cache, len) = (&self.cache, bytes.end - bytes.start);
@@ -92,9 +106,8 @@ impl CachedFile {
         }
         // The zero point can be wrong, and storing its zeros would make that last.
         let may_fill = view.may_fill && bytes.end <= read.zero_point();
-        let insist = view
-            .object
-            .is_some_and(|object| cache.store.index.is_pinned(&object))
+        let insist = cache.store.index.pins.protect(self.name, size)
+            || self.volume.is_below_reserve()
             || cache.warming.includes(&self.name);
         if !cache.store.policy.admit(&self.name, bytes, insist) {
             cache.store.common.metrics.flows.add(Flow::Declined, len);
@@ -153,27 +166,19 @@ impl Cursor {
             )
         };
 
-        let view =
-            confirmed.then(|| CachedFile::view(file, request, read.file_size(), &mut self.ticket));
-        let Some(view) = view.flatten() else {
-            store
-                .common
-                .metrics
-                .flows
-                .add(Flow::Bypassed, wanted.end - offset);
-            trace::bypass(|| {
-                (
-                    span(offered),
-                    if has_writer {
-                        c"writer"
-                    } else if usable && !confirmed {
-                        c"unconfirmed"
-                    } else {
-                        c"unsupported"
-                    },
-                )
-            });
-            return self.miss(offset..offered, false);
+        let view = match () {
+            () if confirmed => CachedFile::view(file, request, read.file_size(), &mut self.ticket),
+            () if has_writer => Err(c"writer"),
+            () if usable => Err(c"unconfirmed"),
+            () => Err(c"unsupported"),
+        };
+        let view = match view {
+            Ok(view) => view,
+            Err(reason) => {
+                (store.common.metrics.flows).add(Flow::Bypassed, wanted.end - offset);
+                trace::bypass(|| (span(offered), reason));
+                return self.miss(offset..offered, false);
+            }
         };
 
         if let Some(object) = &view.object {
@@ -190,6 +195,7 @@ impl Cursor {
                 object,
                 span: span(end),
                 decided,
+                may_fill: view.may_fill,
             });
             return Decision::Hit {
                 len: (end - offset) as usize,
@@ -200,7 +206,7 @@ impl Cursor {
         let (fill, reason) = if stalled && cached_range(bytes.clone()).is_some() {
             (false, c"overdue")
         } else {
-            file.judge_miss(request, &view, bytes, started)
+            file.judge_miss(request, &view, bytes, read.file_size(), started)
         };
         store.common.metrics.finish(Timed::Lookup, started);
         trace::miss(|| (span(end), reason));
@@ -220,6 +226,7 @@ impl Cursor {
             object,
             span,
             decided,
+            may_fill,
         }) = self.hit.take()
         else {
             return;
@@ -234,12 +241,18 @@ impl Cursor {
             let metrics = &file.cache.store.common.metrics;
             file.count(result.map_or(Flow::Miss, |()| Flow::Hit), span.len);
             metrics.record(Timed::Read, ended.saturating_sub(decided));
-            if result == Err(ReadError::Checksum) {
+            if let Err(ReadError::Checksum(_)) = result {
                 trace::checksum_failure(|| (span, c"data"));
             }
             trace::read_done(|| (metrics.trace_id(&mut timer), span, outcome(result)));
-            if result.is_ok() {
-                folios.set_filled();
+            let may_store =
+                || may_fill && file.cache.store.common.health.check_storing(ended).is_ok();
+            match result {
+                Ok(()) => folios.set_filled(),
+                Err(ReadError::Checksum(_) | ReadError::Io(_)) if may_store() => {
+                    file.refill(&object, span.offset..span.offset + span.len, folios);
+                }
+                Err(_) => (),
             }
         };
         read::start(file.clone(), object, span.offset, folios, decided, done);
@@ -249,7 +262,7 @@ impl Cursor {
 fn outcome(result: Result<(), ReadError>) -> &'static CStr {
     match result {
         Ok(()) => c"ok",
-        Err(ReadError::Checksum) => c"checksum",
+        Err(ReadError::Checksum(_)) => c"checksum",
         Err(ReadError::Io(_) | ReadError::WouldWait) => c"io",
         Err(ReadError::Gone) => c"gone",
         Err(ReadError::Memory) => c"memory",

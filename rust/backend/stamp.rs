@@ -4,43 +4,84 @@
 
 use crate::{
     store::Version,
-    sys::{cookie::Cookie, inode::Inode},
+    sys::{
+        client::Client,
+        cookie::Cookie,
+        hash::xxh64,
+        inode::{Attributes, Inode},
+    },
 };
 
 /// NFS has the most, with 40 bytes.
 const MAX_AUX: usize = 64;
-/// An instance of the cache and a cookie's serial number.
-const SCOPE: usize = 8 + 4;
 /// The start of 1981. Reproducible images give every file of every build one time before that.
 const EARLIEST_REAL_TIME: i64 = 347_155_200;
 /// Two times, each of seconds and nanoseconds.
 const TIMES: usize = 2 * (8 + 4);
 
-/// The inode's size and times with the cookie's auxiliary data. Neither is enough alone: clients
-/// leave the auxiliary data unchanged by some writes, and a server's times can be coarse.
+/// The inode's size and times, with the client's own number for the version if it has one.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Stamp {
-    bytes: [u8; TIMES + MAX_AUX + SCOPE],
+    bytes: [u8; TIMES + MAX_AUX],
     len: usize,
     pub(super) size: u64,
     /// Catches changes that leave all else alike. It means nothing beyond this cookie's life.
-    invalidations: u32,
+    pub(super) invalidations: u32,
 }
 
 impl Stamp {
     /// Returns `None` for a file that cannot be cached. `instance` stands for this start of the cache.
-    pub(super) fn take(cookie: &Cookie, inode: &Inode, instance: u64) -> Option<Self> {
-        let mut aux = [0; MAX_AUX];
-        let aux = aux.get_mut(..cookie.aux_len())?;
-        let invalidations = cookie.read_aux(aux);
-        let times @ [_, (changed, _)] = inode.times();
-        let mut stamp = Self::new(aux, times, inode.size(), invalidations)?;
+    pub(super) fn take(
+        cookie: &Cookie,
+        inode: &Inode,
+        attributes: &Attributes,
+        instance: u64,
+    ) -> Option<Self> {
+        let times @ [(modified, modified_ns), (changed, changed_ns)] = attributes.times;
+        let mut stamp = Self::new(&[], times, attributes.size, 0)?;
+        // The auxiliary data of NFS and SMB is a copy of the inode's attributes, made now and then.
+        // Their stamps have what that copy would be if it were made now.
+        match inode.client() {
+            // It also invalidates for a mere lock or open, so its count means nothing.
+            Some(Client::Nfs) => {
+                let change = attributes.nfs_change as i64;
+                let fields = [
+                    modified,
+                    modified_ns.into(),
+                    changed,
+                    changed_ns.into(),
+                    change,
+                ];
+                fields
+                    .iter()
+                    .try_for_each(|field| stamp.push(&field.to_le_bytes()))?;
+            }
+            Some(Client::Smb) => {
+                stamp.invalidations = cookie.read_aux(&mut []);
+                stamp.push([modified, changed].map(i64::to_le_bytes).as_flattened())?;
+                stamp.push(
+                    [modified_ns, changed_ns]
+                        .map(u32::to_le_bytes)
+                        .as_flattened(),
+                )?;
+            }
+            _ => {
+                stamp.len += cookie.aux_len();
+                stamp.invalidations = cookie.read_aux(stamp.bytes.get_mut(TIMES..stamp.len)?);
+            }
+        }
         // Another file could come to look just like this one, so its data must go with its inode.
         if changed < EARLIEST_REAL_TIME || inode.has_temporary_key() {
-            stamp.push(&instance.to_le_bytes())?;
-            stamp.push(&cookie.serial().to_le_bytes())?;
+            stamp.confine(xxh64(&cookie.serial().to_le_bytes(), instance));
         }
         (inode.is_plain_file() && stamp.version().fits(cookie.key())).then_some(stamp)
+    }
+
+    /// Makes it match only within `scope`. That goes into the modification time, which is compared
+    /// whatever the volume trusts.
+    fn confine(&mut self, scope: u64) {
+        let seconds = xxh64(&self.bytes[..8], scope);
+        self.bytes[..8].copy_from_slice(&seconds.to_le_bytes());
     }
 
     pub(super) fn new(
@@ -50,7 +91,7 @@ impl Stamp {
         invalidations: u32,
     ) -> Option<Self> {
         let mut stamp = Self {
-            bytes: [0; TIMES + MAX_AUX + SCOPE],
+            bytes: [0; TIMES + MAX_AUX],
             len: 0,
             size,
             invalidations,

@@ -5,7 +5,10 @@
 pub(crate) use super::warming::WarmGuard;
 use super::{cache::Cache, stamp::Stamp};
 use crate::{
-    store::{Identity, Mount, Name, Object, Refusal},
+    store::{
+        format::{Holder, PathHashes},
+        Identity, Mount, Name, Object, Pin,
+    },
     sys::{
         cookie::Cookie,
         errno::{ENOTUNIQ, EOPNOTSUPP},
@@ -30,7 +33,13 @@ pub(crate) struct Target<'a> {
 impl<'a> Target<'a> {
     pub(crate) fn new(cache: &'a Cache, file: &'a NetFile) -> Result<Self> {
         let cookie = file.cookie().ok_or(ENXIO)?;
-        let stamp = Stamp::take(cookie, file.inode(), cache.instance).ok_or(EOPNOTSUPP)?;
+        let stamp = Stamp::take(
+            cookie,
+            file.inode(),
+            &file.inode().attributes(),
+            cache.instance,
+        );
+        let stamp = stamp.ok_or(EOPNOTSUPP)?;
         let mount = cache
             .store
             .mount(cookie.volume().key(), &cookie.volume().coherency())?;
@@ -71,9 +80,11 @@ impl<'a> Target<'a> {
         self.cache.is_recent(self.cookie, self.inode)
     }
 
-    pub(crate) fn is_pinned(&self) -> bool {
-        let index = &self.cache.store.index;
-        (index.find(&self.name)).is_some_and(|object| index.is_pinned(&object))
+    /// Whether it has pins with room for this version: anyone's for the administrator, and a
+    /// member's own for a member.
+    pub(crate) fn is_pinned_for(&self, user: u32) -> bool {
+        let holds = |pin: &Pin| pin.size >= self.size() && [0, pin.holder.user].contains(&user);
+        self.cache.store.index.pins.find(self.name, holds).is_some()
     }
 
     pub(crate) fn resident(&self, bytes: Range<u64>) -> u64 {
@@ -84,11 +95,21 @@ impl<'a> Target<'a> {
     /// The first of `bytes` that the file has and the cache has not.
     pub(crate) fn first_missing(&self, bytes: Range<u64>) -> Option<u64> {
         let extents = &self.cache.store.index.extents;
-        let run = (self.object()).and_then(|object| extents.cached_range(&object, bytes.clone()));
-        let missing = run
-            .filter(|run| run.start <= bytes.start)
-            .map_or(bytes.start, |run| run.end.max(bytes.start));
-        (missing < bytes.end.min(self.size())).then_some(missing)
+        let bytes = bytes.start..bytes.end.min(self.size());
+        match self.object() {
+            Some(object) => extents.first_hole(&object, bytes),
+            None => (!bytes.is_empty()).then_some(bytes.start),
+        }
+    }
+
+    /// Counts what is missing of `bytes` against a member's quota, unless their pin covers it.
+    pub(crate) fn charge_warming(&self, user: u32, bytes: Range<u64>) -> Result {
+        let bytes = bytes.start.min(self.size())..bytes.end.min(self.size());
+        let missing = (bytes.end - bytes.start).saturating_sub(self.resident(bytes));
+        if user == 0 || missing == 0 || self.is_pinned_for(user) {
+            return Ok(());
+        }
+        (self.cache.members).charge(user, missing, self.cache.store.index.pins.used_by(user))
     }
 
     /// Fails with the reason why nothing can be stored, if there is one.
@@ -100,7 +121,7 @@ impl<'a> Target<'a> {
         WarmGuard::new(&self.cache.warming, self.name)
     }
 
-    pub(crate) fn pin(&self) -> Result {
+    pub(crate) fn pin(&self, holder: Holder, path: PathHashes) -> Result {
         // The pin would hold its room for good, with no way to name it.
         if self.inode.has_temporary_key() {
             return Err(ENOTUNIQ);
@@ -108,31 +129,36 @@ impl<'a> Target<'a> {
         let (store, deadline) = (&self.cache.store, now() + 20 * SECOND);
         loop {
             let seen = store.common.pending.progress.count();
-            match store.index.pin(self.identity(), self.stamp.version()) {
-                Err(Refusal::Busy | Refusal::Stale) if now() < deadline => {
+            match store
+                .index
+                .pin(self.identity(), self.stamp.version(), holder, path)
+            {
+                Err(error) if error == EAGAIN && now() < deadline => {
                     self.check_storing()?;
-                    store
-                        .common
-                        .pending
-                        .progress
-                        .wait(seen, Some(SECOND / 10))?;
+                    (store.common.pending.progress).wait(seen, Some(SECOND / 10))?;
                 }
-                result => return Ok(result?),
+                result => return result,
             }
         }
     }
 
-    pub(crate) fn unpin(&self) -> Result {
-        Ok(self
-            .cache
-            .store
-            .index
-            .unpin(self.identity(), self.stamp.version())?)
+    /// Marks a pin as wanted now if it exists, and gives back the room that the file no longer needs.
+    pub(crate) fn keep_pin(&self, holder: Holder, path: PathHashes) {
+        let index = &self.cache.store.index;
+        if index.pins.keep(self.name, holder, path.whole()) {
+            index.lookup(self.identity(), self.stamp.version());
+            index.pins.protect(self.name, self.size());
+        }
+    }
+
+    /// Removes a member's plain pins, or for the administrator everyone's.
+    pub(crate) fn unpin(&self, user: u32) {
+        let is_meant = |pin: &Pin| pin.holder.set == 0 && [0, pin.holder.user].contains(&user);
+        self.cache.store.index.unpin(self.name, is_meant);
     }
 
     pub(crate) fn evict(&self) {
-        if let Some(object) = self.cache.store.index.find(&self.name) {
-            self.cache.store.index.discard(&object);
-        }
+        self.cache.store.index.unpin(self.name, |_| true);
+        self.cache.store.index.invalidate(self.identity());
     }
 }

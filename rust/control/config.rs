@@ -94,6 +94,16 @@ fn seconds(text: &[u8]) -> Option<u32> {
         .ok()
 }
 
+fn group(text: &[u8]) -> Option<Option<u32>> {
+    match text {
+        [] => Some(None),
+        // The highest stands for no id at all.
+        _ => (number(text)?.try_into().ok())
+            .filter(|&id| id != u32::MAX)
+            .map(Some),
+    }
+}
+
 fn switch(text: &[u8]) -> Option<bool> {
     let is_one_of = |words: &[&str]| {
         words
@@ -112,6 +122,7 @@ pub(super) struct Config {
     pub(super) tag: Text,
     pub(super) secctx: Text,
     pub(super) settle: u32,
+    pub(super) group: Option<u32>,
     /// With `memory` still 0 for the default.
     limits: Settings,
 }
@@ -123,12 +134,14 @@ impl Config {
             tag: Text::of(b"CacheFiles"),
             secctx: Text::of(b""),
             settle: settle::DEFAULT_SECONDS,
+            group: None,
             limits: Settings {
                 size: 0,
                 memory: 0,
                 blocks: Thresholds::DEFAULT,
                 inodes: Thresholds::DEFAULT,
                 nocull: false,
+                quota: 0,
             },
         }
     }
@@ -173,6 +186,12 @@ impl Config {
                 .filter(|&seconds| seconds <= settle::MAX_SECONDS)
                 .map(|seconds| self.settle = seconds)
                 .ok_or("a number of seconds up to 86400, or 0 for no wait"),
+            b"group" => group(value)
+                .map(|group| self.group = group)
+                .ok_or("a group's number, or nothing for no group"),
+            b"quota" => bounded(0, MAX_SIZE)
+                .map(|quota| limits.quota = quota)
+                .ok_or("a size up to 64T, such as 100G"),
             b"nocull" => switch(value)
                 .map(|nocull| limits.nocull = nocull)
                 .ok_or("Y or N"),
@@ -200,6 +219,11 @@ impl Config {
             b"size" => writeln!(out, "{}", limits.size),
             b"memory" => writeln!(out, "{}", limits.memory),
             b"settle" => writeln!(out, "{}", self.settle),
+            b"group" => match self.group {
+                Some(group) => writeln!(out, "{group}"),
+                None => writeln!(out),
+            },
+            b"quota" => writeln!(out, "{}", limits.quota),
             b"nocull" => writeln!(out, "{}", if limits.nocull { 'Y' } else { 'N' }),
             _ => writeln!(
                 out,

@@ -2,7 +2,10 @@
 
 //! The files in `/proc/fs/larder`, described in `Documentation/monitoring.rst`.
 
-use super::current::{Current, Summary, Transition};
+use super::{
+    current::{Current, Summary, Transition},
+    volumes::{is_mount_of, MINOR_BITS},
+};
 use crate::{
     backend::Cache,
     store::{
@@ -47,7 +50,6 @@ struct Device(u32);
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MINOR_BITS: u32 = 20;
         write!(f, "{}:{}", self.0 >> MINOR_BITS, self.0 % (1 << MINOR_BITS))
     }
 }
@@ -100,6 +102,8 @@ impl CacheReport for Stats {
             ("pending_bytes", usage.pending_bytes + parked),
             ("pinned_bytes", usage.pinned_bytes),
             ("pinned_limit", usage.pinned_limit),
+            ("reserved_bytes", usage.reserved_bytes),
+            ("bad_segments", usage.bad_segments),
             ("disk_bytes", usage.disk_bytes),
             ("disk_limit", usage.disk_limit),
             ("memory_bytes", usage.memory_bytes),
@@ -132,14 +136,14 @@ impl CacheReport for Overview {
 struct Volumes;
 
 impl Volumes {
-    fn line(volume: &Volume, out: &mut dyn Write) -> fmt::Result {
-        write!(
-            out,
-            "{} {} ",
-            volume.id,
-            if volume.is_mounted() { "yes" } else { "no" }
-        )?;
-        match volume.device() {
+    fn line(volume: &Volume, device: Option<u32>, out: &mut dyn Write) -> fmt::Result {
+        let mounted = if volume.is_mounted() || device.is_some() {
+            "yes"
+        } else {
+            "no"
+        };
+        write!(out, "{} {mounted} ", volume.id)?;
+        match device {
             Some(device) => write!(out, "{}", Device(device))?,
             None => out.write_char('-')?,
         }
@@ -147,7 +151,26 @@ impl Volumes {
         for (bytes, requests) in [Flow::Hit, Flow::Miss].map(|flow| volume.flows.get(flow)) {
             write!(out, "{bytes} {requests} ")?;
         }
-        writeln!(out, "{}", Key(&volume.key))
+        let settings = volume.settings();
+        let trust = if settings.trusts_mtime {
+            "mtime"
+        } else {
+            "all"
+        };
+        write!(
+            out,
+            "{} {trust} {} {} ",
+            Key(&volume.key),
+            settings.max,
+            settings.reserve
+        )?;
+        writeln!(
+            out,
+            "{} {} {}",
+            settings.max_age,
+            volume.last_use(),
+            volume.pinned.get()
+        )
     }
 }
 
@@ -155,28 +178,47 @@ impl CacheReport for Volumes {
     const NAME: &'static CStr = c"volumes";
 
     fn show(_: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
-        writeln!(out, "id mounted dev objects cached_bytes hit_bytes hit_requests miss_bytes miss_requests key")?;
-        cache.map_or(Ok(()), |cache| {
-            cache
-                .store
-                .volumes
-                .try_for_each(|volume| Self::line(volume, out))
-        })
+        writeln!(out, "id mounted dev objects cached_bytes hit_bytes hit_requests miss_bytes miss_requests key trust max reserve max_age last_use pinned_bytes")?;
+        let Some(cache) = cache else { return Ok(()) };
+        let superblocks = Superblock::list().map_err(|_| fmt::Error)?;
+        for volume in &cache.store.volumes.list(|_| true).map_err(|_| fmt::Error)? {
+            let mount = superblocks.iter().find(|mount| is_mount_of(mount, volume));
+            Self::line(volume, mount.map(Superblock::device), out)?;
+        }
+        Ok(())
     }
 }
 
 struct Mounts;
 
-impl Report<Current> for Mounts {
+impl CacheReport for Mounts {
     const NAME: &'static CStr = c"mounts";
 
-    fn show(_: &Current, out: &mut dyn Write) -> fmt::Result {
-        writeln!(out, "dev accepted_files refused_files key")?;
+    fn show(_: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+        writeln!(
+            out,
+            "dev accepted_files refused_files key volume hit_bytes miss_bytes"
+        )?;
         for superblock in Superblock::list().map_err(|_| fmt::Error)? {
-            let device = Device(superblock.device());
+            let (device, key) = (Device(superblock.device()), superblock.volume_key());
             let (accepted, refused) = superblock.sampled_files();
-            let key = Key(superblock.volume_key().unwrap_or(b"-"));
-            writeln!(out, "{device} {accepted} {refused} {key}")?;
+            write!(
+                out,
+                "{device} {accepted} {refused} {} ",
+                Key(key.unwrap_or(b"-"))
+            )?;
+            let known = cache.zip(key);
+            match known.and_then(|(cache, key)| cache.store.volumes.by_client_key(key)) {
+                Some(volume) => write!(out, "{}", volume.id)?,
+                None => out.write_char('-')?,
+            }
+            let counters = known.and_then(|(cache, key)| cache.mounts.find(key));
+            let bytes = |flow| {
+                counters
+                    .as_ref()
+                    .map_or(0, |counters| counters.flows.get(flow).0)
+            };
+            writeln!(out, " {} {}", bytes(Flow::Hit), bytes(Flow::Miss))?;
         }
         Ok(())
     }

@@ -18,6 +18,7 @@ use crate::{
         location::Location,
         memory::{no_fs_scope, Shrinker},
         power::Notifier,
+        superblocks::Superblock,
         thread::Thread,
         trouble::Trouble,
     },
@@ -93,6 +94,16 @@ fn open_home(
         .inspect_err(|&error| refuse!((), "{}", trouble.explain(error)))
 }
 
+fn resume_open_files() {
+    let resume = |all: KVVec<Superblock>| all.iter().try_for_each(Superblock::resume_open_files);
+    if let Err(error) = Superblock::list().and_then(resume) {
+        pr_warn!(
+            "cannot find the files that are open: {}; they are cached from their next open\n",
+            format_args!("{}", Cause(error))
+        );
+    }
+}
+
 /// A cache and all that runs for it. Dropping it stops them in order.
 pub(super) struct Running {
     current: Arc<Current>,
@@ -135,6 +146,7 @@ impl Running {
                 _ => refuse!(error, "{}", trouble.explain(error)),
             })?;
         let cache = Cache::new(writer.store().clone(), config.settle)?;
+        cache.members.configure(config.group, settings.quota);
         let mut running = Self {
             current: current.clone(),
             _shrinker: Shrinker::register(c"larder", cache.store.clone())?,
@@ -154,6 +166,8 @@ impl Running {
         }
         running.notifier = Some(Notifier::register(cache.clone())?);
         running.registration = Some(Registration::new(claim, Backend(cache.clone()))?);
+
+        resume_open_files();
 
         let usage = cache.store.usage();
         pr_info!(
@@ -189,9 +203,10 @@ impl Running {
             _ = self.cache.store.sync();
         }
         self.cache.store.configure(settings).inspect_err(|_| {
-            pr_err!("cannot lower size: the pinned files would not fit; unpin some first\n");
+            pr_err!("cannot lower size: the pinned files and the reserves would not fit; release some first\n");
         })?;
         self.cache.settle.set_seconds(config.settle);
+        self.cache.members.configure(config.group, settings.quota);
         _ = self.cache.store.sync();
         Ok(())
     }

@@ -32,9 +32,10 @@ impl Held {
 fn key(name: FileName) -> u32 {
     match name {
         FileName::Segment(number) => number,
-        FileName::Superblock => FileName::MAX_SEGMENTS,
-        FileName::Volumes => FileName::MAX_SEGMENTS + 1,
-        FileName::Objects => FileName::MAX_SEGMENTS + 2,
+        _ => {
+            let earlier = FileName::TABLES.iter().take_while(|&&table| table != name);
+            FileName::MAX_SEGMENTS + earlier.count() as u32
+        }
     }
 }
 

@@ -8,7 +8,7 @@ mod list;
 use super::{
     common::Common,
     disk::{Disk, DiskFile, Job, Task},
-    error::{ReadError, Wait},
+    error::{Damage, ReadError, Wait},
     extents::whole_blocks,
     format::{Geometry, BLOCK, CHECKSUM},
     segments::Segment,
@@ -36,20 +36,23 @@ pub(super) struct Checksums(Vec<u8>);
 
 impl Checksums {
     /// Checks `blocks`, which start at `position` and are the `skipped`-th onwards of these.
-    pub(super) fn verify<F>(
+    pub(super) fn find_damage<F>(
         &self,
         segment: &Segment<F>,
         position: u32,
         skipped: usize,
         blocks: &[u8],
-    ) -> bool {
+    ) -> Option<Damage> {
         let mut expected = self.0.chunks_exact(CHECKSUM).skip(skipped);
         let positions = (position..).step_by(BLOCK as usize);
-        let mut blocks = blocks.chunks(BLOCK as usize).zip(positions);
-        blocks.all(|(block, position)| {
-            let sum = expected.next();
-            sum.is_some_and(|sum| *sum == segment.checksum(position, block))
-        })
+        let mut damage = None;
+        for (block, start) in blocks.chunks(BLOCK as usize).zip(positions) {
+            if (expected.next()).is_none_or(|sum| *sum != segment.checksum(start, block)) {
+                let end = start + BLOCK;
+                Damage { start, end }.add_to(&mut damage);
+            }
+        }
+        damage
     }
 }
 
@@ -80,8 +83,8 @@ impl Blocks {
             let blocks = whole_blocks(&part);
             let bytes = found.get(&blocks).ok_or(ReadError::Gone)?;
             let checksums = self.checksums(segment, &blocks, wait)?;
-            if !checksums.verify(segment, blocks.start, 0, bytes) {
-                return Err(ReadError::Checksum);
+            if let Some(damage) = checksums.find_damage(segment, blocks.start, 0, bytes) {
+                return Err(ReadError::Checksum(damage));
             }
             take(found.get(&part).ok_or(ReadError::Gone)?)?;
             wanted.start = part.end;

@@ -17,10 +17,10 @@ use crate::platform::{cond_resched, prelude::*};
 
 const NONE: u32 = u32::MAX;
 
-/// An encoded [`ObjectRecord`].
+/// An encoded record of an object or a pin.
 pub(super) type Record = [u8; ObjectRecord::SIZE];
 
-/// What one commit writes to the objects file: the records in order, and then the clearings.
+/// What one commit writes to a table: the records in order, and then the clearings.
 pub(crate) struct Changes {
     pub(super) records: Vec<(u32, Record)>,
     pub(super) cleared: Vec<u32>,
@@ -170,7 +170,7 @@ impl Catalog {
     }
 
     /// Adds a free slot at the end, and makes it the next to be used.
-    pub(super) fn grow(&mut self) -> Result<(), AllocError> {
+    fn grow(&mut self) -> Result<(), AllocError> {
         let slot = self.table.len();
         self.table.push(Links {
             next: NONE,
@@ -185,16 +185,21 @@ impl Catalog {
         Ok(())
     }
 
+    /// Adds free slots up to this one.
+    pub(super) fn grow_to(&mut self, slot: u32) -> Result<(), AllocError> {
+        (self.table.len()..=slot).try_for_each(|_| self.grow())
+    }
+
+    /// Keeps the slot that `grow_to` has just added from being used.
+    pub(super) fn skip_vacancy(&mut self) {
+        self.free.pop(&self.table);
+    }
+
     /// Takes away the last slot, which must have no object and be in no list.
     pub(super) fn shrink(&mut self) {
         if let Some(links) = self.table.pop() {
             self.rehash(links.bucket);
         }
-    }
-
-    /// How many more objects there are slots for.
-    pub(super) fn vacancies(&self) -> u32 {
-        self.free.len + self.limit.saturating_sub(self.table.len())
     }
 
     /// The slot that `insert` will use next, or `None` at the limit.

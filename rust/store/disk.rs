@@ -10,6 +10,8 @@ use core::fmt::Display;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     Read,
+    /// Reads whole blocks from the disk itself, as is always done for a segment.
+    ReadUncached,
     /// Also creates the file.
     Write,
 }

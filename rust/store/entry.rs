@@ -9,10 +9,19 @@ use super::{
 };
 use crate::platform::prelude::*;
 
+/// What can be switched on and off without allocating.
+#[derive(Clone, Copy)]
+pub(super) struct Marks {
+    /// Whether the file has pins, with room for this version.
+    pub(super) pinned: bool,
+    /// Whether it was read since its record was last brought up to date.
+    pub(super) read: bool,
+}
+
 pub(super) struct Details {
     size: u64,
     volume: u16,
-    pub(super) pinned: bool,
+    pub(super) marks: Marks,
     pub(super) extents: ExtentMap,
 }
 
@@ -20,7 +29,7 @@ pub(super) struct Details {
 #[derive(Clone, Copy)]
 struct Packed {
     volume: u16,
-    pinned: bool,
+    marks: Marks,
     /// The number of blocks that are cached, above the bits of the size.
     blocks_and_size: u32,
     segment: u32,
@@ -41,7 +50,7 @@ impl Packed {
         };
         Some(Self {
             volume: details.volume,
-            pinned: details.pinned,
+            marks: details.marks,
             blocks_and_size: (u32::from(blocks) << Self::SIZE_BITS) | details.size as u32,
             segment,
             position,
@@ -62,7 +71,7 @@ impl Packed {
         Details {
             size: u64::from(self.blocks_and_size) % Object::LARGE,
             volume: self.volume,
-            pinned: self.pinned,
+            marks: self.marks,
             extents,
         }
     }
@@ -94,7 +103,7 @@ impl Body {
 
 pub(super) struct Entry {
     name: Name,
-    check: u64,
+    pub(super) check: u64,
     pub(super) id: u64,
     body: Body,
 }
@@ -106,7 +115,10 @@ impl Entry {
         let mut details = Details {
             size: object.size,
             volume: object.volume,
-            pinned,
+            marks: Marks {
+                pinned,
+                read: false,
+            },
             extents: ExtentMap::Empty,
         };
         Ok(Self {
@@ -143,10 +155,10 @@ impl Entry {
         }
     }
 
-    pub(super) fn set_pinned(&mut self, pinned: bool) {
+    pub(super) fn marks(&mut self) -> &mut Marks {
         match &mut self.body {
-            Body::Packed(packed) => packed.pinned = pinned,
-            Body::Boxed(details) => details.pinned = pinned,
+            Body::Packed(packed) => &mut packed.marks,
+            Body::Boxed(details) => &mut details.marks,
         }
     }
 

@@ -3,6 +3,7 @@
 //! Why a fill or a hit did not happen.
 
 use crate::platform::prelude::*;
+use core::ops::Range;
 
 /// Why data was not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,9 +34,33 @@ impl From<Refusal> for Error {
     }
 }
 
+/// Bytes of a segment, from the first block that failed its checksum to the end of the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Damage {
+    pub(super) start: u32,
+    pub(super) end: u32,
+}
+
+impl Damage {
+    /// Widens `known` to take this in, which lies further on.
+    pub(super) fn add_to(self, known: &mut Option<Self>) {
+        known.get_or_insert(self).end = self.end;
+    }
+
+    /// The damaged ones of some `bytes` of a file, which lie at `position` in the segment.
+    pub(super) fn within(self, bytes: &Range<u64>, position: u32) -> Range<u64> {
+        let offset = |at: u32| {
+            bytes
+                .end
+                .min(bytes.start + u64::from(at.saturating_sub(position)))
+        };
+        offset(self.start)..offset(self.end)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReadError {
-    Checksum,
+    Checksum(Damage),
     Io(Error),
     /// The data was evicted or dropped meanwhile.
     Gone,
@@ -74,6 +99,12 @@ impl Wait {
             Self::Never => Err(ReadError::WouldWait),
         }
     }
+}
+
+/// Whether a failed write may be the fault of the place that it went to.
+pub(super) fn may_be_bad_sector(error: Error) -> bool {
+    // The block layer reports an error of the medium as `ENODATA`.
+    error == EIO || error == ENODATA
 }
 
 pub(super) fn is_for_want_of_space(error: Error) -> bool {

@@ -61,6 +61,9 @@ pub(crate) fn insert<D: Disk>(
     };
     let add = |object: Object| {
         let result = store.log.add(stream, &object, staged);
+        if file.volume.is_over_max() {
+            store.common.pending.request_trim();
+        }
         (result.map(|()| object)).inspect_err(|_| store.index.remove_if_unused(&object))
     };
     match known.copied().map(add) {

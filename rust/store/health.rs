@@ -117,6 +117,8 @@ pub(crate) struct Health {
     /// The [`Address`] of a recent one of `reader_reads`.
     latest_address: Atomic<u64>,
     stall_reported: Atomic<u32>,
+    /// One more than the number of the segment file on which a write last failed, or 0.
+    suspect: Atomic<u32>,
     pub(super) read_errors: Throttle,
     pub(super) damage: Throttle,
 }
@@ -130,6 +132,7 @@ impl Health {
             reader_reads: Reads::new()?,
             latest_address: Atomic::new(0),
             stall_reported: Atomic::new(0),
+            suspect: Atomic::new(0),
             read_errors: Throttle::new(),
             damage: Throttle::new(),
         })
@@ -154,6 +157,15 @@ impl Health {
 
     pub(crate) fn is_failing(&self) -> bool {
         self.is(Condition::Failing) || self.is(Condition::Frozen)
+    }
+
+    pub(super) fn note_failed_write(&self, segment_file: u32) {
+        self.suspect.store(segment_file + 1, Relaxed);
+    }
+
+    /// The segment file on which a write has failed since the last call.
+    pub(super) fn take_suspect(&self) -> Option<u32> {
+        self.suspect.xchg(0, Relaxed).checked_sub(1)
     }
 
     pub(super) fn writer_is_working(&self) {

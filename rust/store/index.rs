@@ -1,24 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finding, making, pinning and dropping objects. Nothing here does I/O.
+//! Finding, making, protecting and dropping objects. Nothing here does I/O.
 
 use super::{
     catalog::{search, Catalog, Changes, Record},
     common::Common,
-    entry::Details,
+    entry::{Details, Entry},
     error::Refusal,
-    format::{ObjectRecord, MAX_FILE_SIZE},
-    gauge::Gauge,
+    format::{Holder, ObjectRecord, PathHashes, PinRecord, MAX_FILE_SIZE},
     ledger::Ledger,
-    limits,
     metrics::Count,
     object::{Name, Object},
+    pins::{Pin, Pins},
     segments::Member,
     shared_policy::SharedPolicy,
     table::Table,
-    volumes::Volume,
+    volume::Volume,
 };
-use crate::platform::{cond_resched, prelude::*, KeyedHash};
+use crate::platform::{cond_resched, prelude::*, wall_seconds, KeyedHash};
 use core::ops::Range;
 
 /// Which file is meant.
@@ -38,12 +37,6 @@ pub(crate) struct Version<'a> {
 }
 
 impl Version<'_> {
-    /// Matches no real version. It holds a pin until the next one is known.
-    const UNKNOWN: Version<'static> = Version {
-        stamp: &[],
-        size: 0,
-    };
-
     /// Whether a file with this key can be stored.
     pub(crate) fn fits(&self, key: &[u8]) -> bool {
         self.size <= MAX_FILE_SIZE
@@ -64,7 +57,7 @@ pub(crate) struct Index {
     table: Arc<Table>,
     catalog: Mutex<Catalog>,
     pub(crate) extents: Ledger,
-    pinned: Gauge,
+    pub(crate) pins: Pins,
 }
 
 impl Index {
@@ -79,7 +72,7 @@ impl Index {
             catalog: new_mutex!(Catalog::new(&table))?,
             extents: Ledger::new(&table, policy)?,
             table,
-            pinned: Gauge::new(),
+            pins: Pins::new(common)?,
         })
     }
 
@@ -92,8 +85,13 @@ impl Index {
         self.table.len()
     }
 
-    pub(super) fn pinned_bytes(&self) -> u64 {
-        self.pinned.get()
+    /// The bytes that eviction may have to keep: pinned files, and the volumes' reserves.
+    pub(super) fn protected_bytes(&self) -> u64 {
+        (self.pins.bytes()).saturating_add(self.common.allowance.reserved())
+    }
+
+    pub(super) fn protects_anything(&self) -> bool {
+        self.protected_bytes() > 0
     }
 
     /// Whether its memory or its objects are beyond a `mark` derived from their limits.
@@ -111,9 +109,27 @@ impl Index {
         self.hash.of(self.hash.of(volume.id << 1, key), stamp)
     }
 
+    /// The check over as much of a stamp as its volume trusts now.
+    fn trusted_check(&self, volume: &Volume, record: &ObjectRecord<'_>) -> u64 {
+        match volume.settings().trusts_mtime {
+            true => self.check(volume, record.key, mtime_of(record.stamp)),
+            false => self.check(volume, record.key, record.stamp),
+        }
+    }
+
+    /// An object's own check says what is trusted, so a change of trust can take its time.
     fn is_version(&self, object: &Object, file: Identity<'_>, version: Version<'_>) -> bool {
+        let matches = |stamp| object.check == self.check(file.volume, file.key, stamp);
         object.size() == version.size
-            && object.check == self.check(file.volume, file.key, version.stamp)
+            && (matches(version.stamp) || matches(mtime_of(version.stamp)))
+    }
+
+    /// Makes an object's check follow what its volume trusts, given its record.
+    pub(super) fn recheck(&self, object: &Object, volume: &Volume, record: &ObjectRecord<'_>) {
+        // Under the lock, so that the latest change of trust has the last word.
+        (self.table).mark(object, |entry| {
+            entry.check = self.trusted_check(volume, record)
+        });
     }
 
     fn with_catalog<T>(&self, action: impl FnOnce(&mut Catalog) -> T) -> T {
@@ -133,8 +149,19 @@ impl Index {
         self.table.read(object, |_| ()).is_some()
     }
 
+    /// Whether it is live, and a lookup that found it once would do so again.
+    pub(crate) fn is_current(&self, object: &Object) -> bool {
+        self.table.mark(object, |entry| entry.check) == Some(object.check)
+    }
+
+    /// Sets whether an object has been read lately, and returns what that was before.
+    pub(crate) fn set_read(&self, object: &Object, read: bool) -> bool {
+        let swap = |entry: &mut Entry| core::mem::replace(&mut entry.marks().read, read);
+        self.table.mark(object, swap) == Some(true)
+    }
+
     pub(crate) fn is_pinned(&self, object: &Object) -> bool {
-        self.table.read(object, |details| details.pinned) == Some(true)
+        self.table.read(object, |details| details.marks.pinned) == Some(true)
     }
 
     /// The object of a file, whatever its version. Only to be sure that there is none does this
@@ -155,7 +182,8 @@ impl Index {
             None => Lookup::Absent,
             Some(object) if self.is_version(&object, file, version) => Lookup::Found(object),
             Some(object) => {
-                self.supersede(file, &object, version);
+                self.discard(&object);
+                self.pins.protect(file.name, version.size);
                 Lookup::Changed
             }
         }
@@ -163,20 +191,8 @@ impl Index {
 
     /// Drops whatever is stored of a file, and returns whether there was anything.
     pub(crate) fn invalidate(&self, file: Identity<'_>) -> bool {
-        matches!(self.lookup(file, Version::UNKNOWN), Lookup::Changed)
-    }
-
-    /// Drops `old`, and passes its pin to the next version if that fits.
-    fn supersede(&self, file: Identity<'_>, old: &Object, next: Version<'_>) {
-        let pinned = self.is_pinned(old);
-        self.discard(old);
-        let pin = |new: Object| {
-            self.set_pinned(file, next, &new, true)
-                .inspect_err(|_| self.remove_if_unused(&new))
-        };
-        if pinned && self.create(file, next, true).and_then(pin).is_err() {
-            pr_warn!("a pinned file has changed and no longer fits; it is not pinned any more\n");
-        }
+        let object = self.find(&file.name);
+        object.inspect(|object| self.discard(object)).is_some()
     }
 
     /// Finds or makes the object for one version of a file.
@@ -187,13 +203,13 @@ impl Index {
     ) -> Result<Object, Refusal> {
         match self.lookup(file, version) {
             Lookup::Found(object) => Ok(object),
-            Lookup::Absent | Lookup::Changed => self.create(file, version, false),
+            Lookup::Absent | Lookup::Changed => self.create(file, version),
         }
     }
 
     /// Records wait in memory for a commit, which comes early once there are half this many.
     fn max_unwritten_records(&self) -> usize {
-        (self.common.memory.budget().index / 16 / size_of::<Record>() as u64).min(16_000) as usize
+        self.common.memory.budget().unwritten_records()
     }
 
     fn encode(&self, record: &ObjectRecord<'_>, slot: u32) -> Result<Record, Refusal> {
@@ -211,28 +227,35 @@ impl Index {
         Ok(())
     }
 
-    /// Some room is kept back for the `heir` of a pin, which cannot wait for a commit.
-    fn has_room_for_object(&self, catalog: &Catalog, heir: bool) -> bool {
-        let (records, most) = (catalog.unwritten_records(), self.max_unwritten_records());
-        if heir {
-            return records < 2 * most;
-        }
-        records < most && (self.pinned.get() == 0 || catalog.vacancies() > catalog.limit() / 64)
+    /// Has an object's record written again, unless the object has been dropped.
+    pub(super) fn rewrite(
+        &self,
+        object: &Object,
+        record: &ObjectRecord<'_>,
+    ) -> Result<(), Refusal> {
+        let bytes = self.encode(record, object.slot)?;
+        self.with_catalog(|catalog| match self.is_live(object) {
+            true => self.queue_record(catalog, object.slot, bytes),
+            false => Ok(()),
+        })
     }
 
-    fn create(
-        &self,
-        file: Identity<'_>,
-        version: Version<'_>,
-        heir: bool,
-    ) -> Result<Object, Refusal> {
-        let record = record(file, version, self.common.new_id(), false);
+    fn create(&self, file: Identity<'_>, version: Version<'_>) -> Result<Object, Refusal> {
+        let record = ObjectRecord {
+            id: self.common.new_id(),
+            volume: file.volume.id,
+            size: version.size,
+            pinned: false,
+            key: file.key,
+            stamp: version.stamp,
+            last_read: wall_seconds(),
+        };
         self.with_catalog(|catalog| {
             if let Some(rival) = search(&self.table, &file.name) {
                 let is_same = self.is_version(&rival, file, version);
                 return is_same.then_some(rival).ok_or(Refusal::Stale);
             }
-            let has_room = self.has_room_for_object(catalog, heir);
+            let has_room = catalog.unwritten_records() < self.max_unwritten_records();
             let Some(slot) = catalog.vacancy()?.filter(|_| has_room) else {
                 self.common.pending.work.raise();
                 return Err(Refusal::Busy);
@@ -256,68 +279,62 @@ impl Index {
         let volumes = &self.extents.volumes;
         let object = Object {
             name: self.name(volume, record.key),
-            check: self.check(volume, record.key, record.stamp),
+            check: self.trusted_check(volume, record),
             id: record.id,
             size: record.size,
             slot,
             volume: volumes.add_object(volume)?,
         };
-        (catalog.insert(&object, record.pinned))
+        (catalog.insert(&object, self.pins.protect(object.name, object.size)))
             .inspect_err(|_| volumes.remove_object(object.volume))?;
-        if record.pinned {
-            self.pinned.add(record.size);
-        }
         Ok(object)
     }
 
-    /// Pins one version of a file, whether or not any of it is stored yet.
-    pub(crate) fn pin(&self, file: Identity<'_>, version: Version<'_>) -> Result<(), Refusal> {
-        let object = self.ensure(file, version)?;
-        let result = self.set_pinned(file, version, &object, true);
-        self.remove_if_unused(&object);
-        result
-    }
-
-    pub(crate) fn unpin(&self, file: Identity<'_>, version: Version<'_>) -> Result<(), Refusal> {
-        // A changed file first takes over the pin.
-        self.lookup(file, version);
-        let Lookup::Found(object) = self.lookup(file, version) else {
-            return Ok(());
-        };
-        self.set_pinned(file, version, &object, false)?;
-        self.remove_if_unused(&object);
-        Ok(())
-    }
-
-    fn set_pinned(
+    /// Pins a file whose current version is known, whether or not any of it is stored.
+    pub(crate) fn pin(
         &self,
         file: Identity<'_>,
         version: Version<'_>,
-        object: &Object,
-        pinned: bool,
-    ) -> Result<(), Refusal> {
-        let limit = limits::pinned_limit(self.common.allowance.disk_limit());
-        self.with_catalog(|catalog| {
-            let was_pinned = self.table.read(object, |details| details.pinned);
-            if was_pinned.ok_or(Refusal::Stale)? == pinned {
-                return Ok(());
-            }
-            if pinned && self.pinned.get().saturating_add(object.size()) > limit {
-                return Err(Refusal::Space);
-            }
-            let bytes = self.encode(&record(file, version, object.id, pinned), object.slot)?;
-            self.queue_record(catalog, object.slot, bytes)?;
-            self.table.change(object, |entry| entry.set_pinned(pinned));
-            if pinned {
-                self.pinned.add(object.size());
-            } else {
-                self.pinned.sub(object.size());
-            }
-            Ok(())
-        })
+        holder: Holder,
+        path: PathHashes,
+    ) -> Result {
+        let record = PinRecord {
+            volume: file.volume.id,
+            size: version.size,
+            holder,
+            key: file.key,
+            path,
+        };
+        self.lookup(file, version);
+        self.pins.add(file.name, file.volume, &record)?;
+        self.follow_pins(file.name);
+        Ok(())
     }
 
-    /// Drops an object with its data and its pin, and counts it as invalidated.
+    /// Removes the pin in a slot if `chosen` holds. Returns the file's size if it was its last.
+    pub(super) fn release(&self, slot: u32, chosen: impl Fn(&Pin) -> bool) -> Option<u64> {
+        let (pin, was_last) = self.pins.remove(slot, chosen)?;
+        self.follow_pins(pin.name);
+        was_last.then_some(pin.size)
+    }
+
+    /// Removes those pins of a file for which `chosen` holds.
+    pub(crate) fn unpin(&self, name: Name, chosen: impl Fn(&Pin) -> bool) {
+        while let Some(slot) = self.pins.find(name, &chosen) {
+            self.release(slot, |pin| pin.name == name && chosen(pin));
+        }
+    }
+
+    /// Makes a file's object agree with its pins. New objects are made under the same lock.
+    fn follow_pins(&self, name: Name) {
+        let _catalog = self.catalog.lock();
+        if let Some(object) = search(&self.table, &name) {
+            let pinned = self.pins.protect(name, object.size());
+            (self.table).mark(&object, |entry| entry.marks().pinned = pinned);
+        }
+    }
+
+    /// Drops an object with its data, and counts it as invalidated. The file's pins stay.
     pub(crate) fn discard(&self, object: &Object) {
         let bytes = self.remove_whole(object);
         if bytes > 0 {
@@ -326,41 +343,43 @@ impl Index {
         }
     }
 
-    /// Drops every file of a volume.
+    pub(super) fn belongs_to(&self, object: &Object, volume: &Volume) -> bool {
+        self.extents.volumes.with(object.volume, |own| own.id) == Some(volume.id)
+    }
+
+    /// Drops every file and every pin of a volume.
     pub(super) fn empty_volume(&self, volume: &Arc<Volume>) {
+        for slot in (0..self.pins.slots()).take_while(|_| volume.pins.get() > 0) {
+            self.release(slot, |pin| pin.volume.id == volume.id);
+            cond_resched();
+        }
         for slot in (0..self.slots()).take_while(|_| volume.objects.get() > 0) {
-            let id_of = |object: &Object| self.extents.volumes.with(object.volume, |own| own.id);
             let object = self.object_in(slot);
-            if let Some(object) = object.filter(|object| id_of(object) == Some(volume.id)) {
+            if let Some(object) = object.filter(|object| self.belongs_to(object, volume)) {
                 self.discard(&object);
             }
             cond_resched();
         }
     }
 
-    /// Drops an object that has neither data nor a pin.
+    /// Drops an object that has no data.
     pub(super) fn remove_if_unused(&self, object: &Object) {
-        self.remove(object, |details| {
-            details.extents.is_empty() && !details.pinned
-        });
+        self.remove(object, |details| details.extents.is_empty());
     }
 
     /// Drops an object of any size, and returns how many bytes it had.
-    fn remove_whole(&self, object: &Object) -> u64 {
+    pub(super) fn remove_whole(&self, object: &Object) -> u64 {
         self.extents.punch_most(object) + self.remove(object, |_| true).unwrap_or(0)
     }
 
     /// Drops an object if `condition` holds, and returns how many bytes it had.
     fn remove(&self, object: &Object, condition: impl FnOnce(&Details) -> bool) -> Option<u64> {
         self.with_catalog(|catalog| {
-            let (bytes, pinned) = self.table.remove(object, |details| {
+            let bytes = self.table.remove(object, |details| {
                 let release = || self.extents.release_all(object, &details.extents);
-                condition(details).then(|| (release(), details.pinned))
+                condition(details).then(release)
             })?;
             catalog.remove(object);
-            if pinned {
-                self.pinned.sub(object.size());
-            }
             self.extents.volumes.remove_object(object.volume);
             self.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
             Some(bytes)
@@ -393,24 +412,57 @@ impl Index {
         record: &ObjectRecord<'_>,
         slot: u32,
     ) -> Result {
-        let (object, rival) = self.with_catalog(|catalog| -> Result<_> {
-            let rival = search(&self.table, &self.name(volume, record.key));
-            while self.table.len() <= slot {
-                catalog.grow()?;
-            }
-            Ok((self.enter(catalog, volume, record, slot)?, rival))
+        let object = self.with_catalog(|catalog| {
+            catalog.grow_to(slot)?;
+            self.enter(catalog, volume, record, slot)
         })?;
-        // A crash can keep a file's new record without the clearing of its old one.
-        if let Some(rival) = rival {
-            let older = if rival.id < object.id { rival } else { object };
-            self.remove(&older, |_| true);
-        }
         // There are slots for as many small files as fit, and large ones take more.
         let memory = &self.common.memory;
-        if !record.pinned && memory.index.get() > memory.budget().index / 8 * 7 {
+        if memory.index.get() > memory.budget().index / 8 * 7 && !self.is_pinned(&object) {
             self.remove(&object, |_| true);
         }
         Ok(())
+    }
+
+    /// Keeps a slot that cannot be read from being used. It must come in order, as for `restore`.
+    pub(super) fn skip(&self, slot: u32) -> Result {
+        self.with_catalog(|catalog| {
+            catalog.grow_to(slot)?;
+            catalog.skip_vacancy();
+            Ok(())
+        })
+    }
+
+    /// Ends the restoring of an object, now that it has all its data. A file can have had two: after
+    /// a crash, or in volumes that have been merged. The newer stays, or of one version the fuller.
+    pub(super) fn settle(&self, object: &Object) {
+        self.remove_if_unused(object);
+        let is_rival = |other: &Object| other.id != object.id && self.is_live(object);
+        while let Some(rival) = search(&self.table, &object.name).filter(is_rival) {
+            let is_same = (rival.check, rival.size) == (object.check, object.size);
+            let rank = |object: &Object| {
+                let bytes = self.extents.resident(object, 0..object.size);
+                (if is_same { bytes } else { bytes.min(1) }, object.id)
+            };
+            self.remove_whole(if rank(&rival) < rank(object) {
+                &rival
+            } else {
+                object
+            });
+            self.follow_pins(object.name);
+        }
+    }
+
+    /// Sets the most pins that there may be. Returns whether that dropped any slots.
+    pub(crate) fn limit_pins(&self, limit: u32) -> bool {
+        self.pins.set_limit(limit);
+        let excess = limit..self.pins.slots();
+        let release = |slot| self.release(slot, |_| true).inspect(|_| cond_resched());
+        let files = excess.clone().filter_map(release).count();
+        if files > 0 {
+            pr_warn!("size or memory is too small for so many pins; {files} files are not pinned any more\n");
+        }
+        (!excess.is_empty()).then(|| self.pins.cut()).is_some()
     }
 
     /// Sets the most slots that there may be. Returns whether that cut the table short, which
@@ -458,13 +510,6 @@ impl Index {
     }
 }
 
-fn record<'a>(file: Identity<'a>, version: Version<'a>, id: u64, pinned: bool) -> ObjectRecord<'a> {
-    ObjectRecord {
-        id,
-        volume: file.volume.id,
-        size: version.size,
-        pinned,
-        key: file.key,
-        stamp: version.stamp,
-    }
+fn mtime_of(stamp: &[u8]) -> &[u8] {
+    stamp.get(..ObjectRecord::MTIME_LEN).unwrap_or(stamp)
 }

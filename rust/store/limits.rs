@@ -4,7 +4,7 @@
 
 use super::{
     disk::Supply,
-    format::{Geometry, CHUNK},
+    format::{Geometry, ObjectRecord, CHUNK},
 };
 use crate::platform::{
     atomic::{Atomic, Relaxed},
@@ -65,6 +65,8 @@ pub(crate) struct Settings {
     pub(crate) blocks: Thresholds,
     pub(crate) inodes: Thresholds,
     pub(crate) nocull: bool,
+    /// What each user but the administrator may pin.
+    pub(crate) quota: u64,
 }
 
 impl Settings {
@@ -83,6 +85,8 @@ pub(super) struct Allowance {
     disk_bytes: Atomic<u64>,
     disk_limit: Atomic<u64>,
     segment_size: Atomic<u32>,
+    reserved: Atomic<u64>,
+    bad_segments: Atomic<u32>,
 }
 
 impl Allowance {
@@ -92,6 +96,8 @@ impl Allowance {
             disk_bytes: Atomic::new(0),
             disk_limit: Atomic::new(0),
             segment_size: Atomic::new(Geometry::MIN.size()),
+            reserved: Atomic::new(0),
+            bad_segments: Atomic::new(0),
         })
     }
 
@@ -117,13 +123,30 @@ impl Allowance {
         self.disk_limit.load(Relaxed)
     }
 
+    /// The sum of the volumes' reserves.
+    pub(super) fn reserved(&self) -> u64 {
+        self.reserved.load(Relaxed)
+    }
+
+    pub(super) fn set_reserved(&self, bytes: u64) {
+        self.reserved.store(bytes, Relaxed);
+    }
+
+    pub(super) fn bad_segments(&self) -> u32 {
+        self.bad_segments.load(Relaxed)
+    }
+
+    pub(super) fn set_bad_segments(&self, count: u32) {
+        self.bad_segments.store(count, Relaxed);
+    }
+
     /// The geometry that new segments get.
     pub(super) fn geometry(&self) -> Geometry {
         Geometry::within(self.segment_size.load(Relaxed).into())
     }
 }
 
-/// The rest is left for eviction to work in.
+/// What pins and reserves may take together. The rest is left for eviction to work in.
 pub(super) fn pinned_limit(disk_limit: u64) -> u64 {
     percent(disk_limit, 70)
 }
@@ -164,6 +187,11 @@ impl Budget {
     /// The part of the index's share that the policy's tables may take.
     pub(super) fn policy(&self) -> u64 {
         self.index / 8
+    }
+
+    /// How many records of one table may wait in memory for a commit.
+    pub(super) fn unwritten_records(&self) -> usize {
+        (self.index / 16 / ObjectRecord::SIZE as u64).min(16_000) as usize
     }
 
     /// The part that small files may take. A few of them can keep all the table's pages in use, so

@@ -10,7 +10,7 @@ use super::{
     format::{SummaryEntry, BLOCK},
     index::Index,
     object::Object,
-    segments::{Member, Segment, Segments},
+    segments::{Segment, Segments},
     staged::Staged,
     streams::{Batch, Fragment, Stream, Streams},
 };
@@ -139,7 +139,7 @@ impl<F> Log<F> {
                 position: place.start,
             };
             streams.reserve(stream)?;
-            self.segments.add_member(&segment, Member { slot, chunk })?;
+            self.segments.add_member(&segment, object, chunk)?;
             let extent = Extent::new(&entry, segment.number);
             let replaces = (self.index.extents).add(object, extent, stream == Stream::Carry)?;
 

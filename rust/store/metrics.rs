@@ -44,6 +44,7 @@ named_enum! {
     Count {
         EvictedBytes = "evicted_bytes",
         EvictedSegments = "evicted_segments",
+        ExpiredBytes = "expired_bytes",
         CarriedBytes = "carried_bytes",
         RewrittenBytes = "rewritten_bytes",
         InvalidatedBytes = "invalidated_bytes",

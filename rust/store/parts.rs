@@ -15,7 +15,8 @@ use super::{
     metrics::Count,
     segments::{Segment, Segments},
     shared_policy::SharedPolicy,
-    volumes::{Mount, Volumes},
+    volume::Mount,
+    volumes::Volumes,
 };
 use crate::platform::{now, prelude::*, Cause, Reclaimable, SECOND};
 
@@ -28,6 +29,8 @@ pub(crate) struct Usage {
     pub(crate) pending_bytes: u64,
     pub(crate) pinned_bytes: u64,
     pub(crate) pinned_limit: u64,
+    pub(crate) reserved_bytes: u64,
+    pub(crate) bad_segments: u64,
     pub(crate) disk_bytes: u64,
     pub(crate) disk_limit: u64,
     pub(crate) memory_bytes: u64,
@@ -74,13 +77,6 @@ impl<D: Disk> Store<D> {
         Ok(mount)
     }
 
-    /// Drops every file of the volume with this id.
-    pub(crate) fn evict_volume(&self, id: u64) -> Result {
-        self.index
-            .empty_volume(&self.volumes.by_id(id).ok_or(ENOENT)?);
-        Ok(())
-    }
-
     /// Waits until the limits hold and all changes so far are on the disk.
     pub(crate) fn sync(&self) -> Result {
         let (pending, health) = (&self.common.pending, &self.common.health);
@@ -98,11 +94,11 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Changes the limits, unless the pinned files would no longer fit.
+    /// Changes the limits, unless the pinned files and the reserves would no longer fit.
     pub(crate) fn configure(&self, settings: Settings) -> Result {
         let (common, size) = (&self.common, settings.max_size());
         let lowered = size < common.allowance.settings().max_size();
-        if lowered && self.index.pinned_bytes() > limits::pinned_limit(size) {
+        if lowered && self.index.protected_bytes() > limits::pinned_limit(size) {
             return Err(ENOSPC);
         }
         common.allowance.set_settings(settings);
@@ -126,7 +122,9 @@ impl<D: Disk> Store<D> {
             segments: self.segments.count().into(),
             cached_bytes: self.index.extents.cached_bytes(),
             pending_bytes: self.common.pending.uncommitted(),
-            pinned_bytes: self.index.pinned_bytes(),
+            pinned_bytes: self.index.pins.bytes(),
+            reserved_bytes: allowance.reserved(),
+            bad_segments: allowance.bad_segments().into(),
             pinned_limit: limits::pinned_limit(allowance.disk_limit()),
             disk_bytes: allowance.disk_bytes(),
             disk_limit: allowance.disk_limit(),
@@ -142,7 +140,7 @@ impl<D: Disk> Store<D> {
         segment: &Segment<D::File>,
         error: ReadError,
     ) -> ReadError {
-        if !matches!(error, ReadError::Checksum | ReadError::Io(_)) {
+        if !matches!(error, ReadError::Checksum(_) | ReadError::Io(_)) {
             return error;
         }
         let Some(file) = segment.file_number().map(FileName::Segment) else {

@@ -16,6 +16,7 @@ pub(crate) struct Pending {
     dirty_since: Atomic<u64>,
     syncs_requested: Atomic<u64>,
     syncs_done: Atomic<u64>,
+    trim_requested: Atomic<u32>,
     /// Raised when the writer has something to do.
     pub(crate) work: Signal,
     /// Raised when the writer has done something, which may have made room.
@@ -29,6 +30,7 @@ impl Pending {
             dirty_since: Atomic::new(0),
             syncs_requested: Atomic::new(0),
             syncs_done: Atomic::new(0),
+            trim_requested: Atomic::new(0),
             work: Signal::new()?,
             progress: Signal::new()?,
         })
@@ -65,6 +67,17 @@ impl Pending {
         let request = self.syncs_requested.fetch_add(1, Full) + 1;
         self.work.raise();
         request
+    }
+
+    /// Tells the writer that a volume has passed its `max`.
+    pub(super) fn request_trim(&self) {
+        if self.trim_requested.xchg(1, Full) == 0 {
+            self.work.raise();
+        }
+    }
+
+    pub(super) fn take_trim_request(&self) -> bool {
+        self.trim_requested.xchg(0, Full) != 0
     }
 
     pub(super) fn latest_request(&self) -> u64 {

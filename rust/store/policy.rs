@@ -165,6 +165,11 @@ impl<M: Memory> Policy<M> {
         self.segments.take_victim(self.probation_room())
     }
 
+    /// Orders the sealed segments: the lower the rank, the sooner it would be evicted.
+    pub(crate) fn rank(&self, segment: u32) -> u64 {
+        self.segments.renewed(segment).unwrap_or(0)
+    }
+
     /// Returns whether to copy the `bytes` that `chunk` has in `victim` to a new segment.
     pub(crate) fn carry(&mut self, victim: u32, chunk: u64, bytes: u32) -> bool {
         let last_visit = self.history.mark_evicted(chunk, &self.clock);

@@ -129,7 +129,7 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
         for run in &mut self.runs {
             let transfer = run.prepare(store, large, pages, wait);
             if let Some(transfer) =
-                transfer.map_err(|error| store.note_read_error(&run.segment, error))?
+                transfer.map_err(|error| run.fail(store, &self.object, error))?
             {
                 transfers.push(transfer)?;
             }
@@ -191,10 +191,12 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
                 store.note_read_error(&run.segment, error.into())
             }));
         }
-        self.direct_runs().try_for_each(|run| {
-            run.verify(store, pages)
-                .map_err(|error| store.note_read_error(&run.segment, error))
-        })
+        // All are checked, so that one fetch from the server mends them all.
+        self.direct_runs()
+            .fold(Ok(()), |earlier: Result<(), ReadError>, run| {
+                let verified = run.verify(store, pages);
+                earlier.and(verified.map_err(|error| run.fail(store, &self.object, error)))
+            })
     }
 
     /// A log scatters a file that was filled in random pieces. Reading it in order mends that.
@@ -222,8 +224,8 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
         self.tell_policy();
         match result {
             Ok(()) if self.step != Step::Started => self.rewrite_if_scattered(&pages),
-            // What the server sends instead is not stored, so the next read has to miss.
-            Err(ReadError::Checksum | ReadError::Io(_)) => self
+            // The disk does not say which sector it could not read.
+            Err(ReadError::Io(_)) => self
                 .handle
                 .store()
                 .index

@@ -19,6 +19,8 @@ use core::ops::Range;
 pub(crate) struct Run<D: Disk> {
     pub(super) segment: Arc<Segment<D::File>>,
     in_file: Range<u64>,
+    /// Where that starts in the segment.
+    position: u32,
     /// What has not been copied from memory, as bytes of the segment.
     rest: Range<u32>,
     /// Where the start of that goes in the pages.
@@ -71,6 +73,7 @@ impl<D: Disk> Run<D> {
                     let run = Self {
                         segment: store.segments.get(extent.segment).ok_or(ReadError::Gone)?,
                         in_file,
+                        position: rest.start,
                         rest,
                         offset: (offset - bytes.start) as usize,
                         likely,
@@ -167,17 +170,31 @@ impl<D: Disk> Run<D> {
 
     /// Checks what was transferred, in the pages themselves.
     pub(super) fn verify(&self, store: &Store<D>, pages: &D::Pages) -> Result<(), ReadError> {
-        let (blocks, mut checked, mut intact) = (whole_blocks(&self.rest), 0, true);
+        let (blocks, mut checked, mut damage) = (whole_blocks(&self.rest), 0, None);
         let checksums = store
             .blocks
             .checksums(&self.segment, &blocks, Wait::Allowed)?;
         pages.inspect(self.offset, blocks.len(), |part| {
             let (position, skipped) = (blocks.start + checked as u32, checked / BLOCK as usize);
-            intact &= checksums.verify(&self.segment, position, skipped, part);
+            if let Some(more) = checksums.find_damage(&self.segment, position, skipped, part) {
+                more.add_to(&mut damage);
+            }
             checked += part.len();
         })?;
-        (intact && checked == blocks.len())
-            .then_some(())
-            .ok_or(ReadError::Checksum)
+        match damage {
+            Some(damage) => Err(ReadError::Checksum(damage)),
+            None if checked != blocks.len() => Err(ReadError::Io(EIO)),
+            None => Ok(()),
+        }
+    }
+
+    /// Reports that the run could not be read, and forgets the blocks that failed their checksums.
+    pub(super) fn fail(&self, store: &Store<D>, object: &Object, error: ReadError) -> ReadError {
+        let error = store.note_read_error(&self.segment, error);
+        if let ReadError::Checksum(damage) = error {
+            let lost = damage.within(&self.in_file, self.position);
+            store.index.forget(object, &blocks_of(&lost));
+        }
+        error
     }
 }

@@ -6,6 +6,7 @@ use super::{
     common::Common,
     format::{DataSeed, Geometry, CHECKSUM},
     gauge::footprint,
+    object::Object,
     paged::Paged,
     policy::Lane,
     shared_policy::SharedPolicy,
@@ -31,6 +32,13 @@ pub(super) struct Member {
 struct Members {
     first_chunks: Paged<u32>,
     others: Paged<Member>,
+    /// The [`volume_bit`] of each volume that may still have data here.
+    volumes: u64,
+}
+
+/// Volumes can share a bit, which only costs a search.
+pub(super) fn volume_bit(number: u16) -> u64 {
+    1 << (u32::from(number) % u64::BITS)
 }
 
 impl Members {
@@ -38,6 +46,7 @@ impl Members {
         Self {
             first_chunks: Paged::new(),
             others: Paged::new(),
+            volumes: 0,
         }
     }
 
@@ -69,6 +78,8 @@ pub(super) struct SegmentFile {
     pub(super) geometry: Geometry,
     /// What it counts for against `size`.
     pub(super) charge: u64,
+    /// Whether the disk is known to have it marked as a spare.
+    pub(super) is_marked_spare: bool,
 }
 
 pub(super) struct State<F> {
@@ -126,6 +137,15 @@ impl<F> Segment<F> {
 
     pub(super) fn file_number(&self) -> Option<u32> {
         self.state.lock().file.as_ref().map(|(file, _)| file.number)
+    }
+
+    pub(super) fn volume_bits(&self) -> u64 {
+        self.state.lock().members.volumes
+    }
+
+    /// Only for a segment that takes no more data.
+    pub(super) fn set_volume_bits(&self, bits: u64) {
+        self.state.lock().members.volumes = bits;
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = Member> + '_ {
@@ -259,9 +279,14 @@ impl<F> Segments<F> {
     pub(super) fn add_member(
         &self,
         segment: &Segment<F>,
-        member: Member,
+        object: &Object,
+        chunk: u32,
     ) -> Result<(), AllocError> {
-        self.change(segment, |state| state.members.add(member))
+        let slot = object.slot;
+        self.change(segment, |state| {
+            state.members.volumes |= volume_bit(object.volume);
+            state.members.add(Member { slot, chunk })
+        })
     }
 
     /// Frees a segment that no extent points to any more, and returns its file.

@@ -143,6 +143,11 @@ impl SharedPolicy {
         self.policy.lock().released(segment, len);
     }
 
+    /// See [`Policy::rank`].
+    pub(super) fn rank(&self, segment: u32) -> u64 {
+        self.policy.lock().rank(segment)
+    }
+
     /// What the policy judges an extent together with.
     pub(super) fn unit_of(&self, name: &Name, extent: &Extent) -> u64 {
         let chunk = name.chunk_key(extent.chunk);

@@ -184,6 +184,17 @@ impl Table {
         })
     }
 
+    /// For what neither allocates nor frees.
+    pub(super) fn mark<T>(
+        &self,
+        object: &Object,
+        action: impl FnOnce(&mut Entry) -> T,
+    ) -> Option<T> {
+        self.lock(object.slot, |shard, index| {
+            shard.entry(index, object).map(action)
+        })
+    }
+
     pub(super) fn change<T>(
         &self,
         object: &Object,

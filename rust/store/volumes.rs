@@ -1,120 +1,66 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The network volumes that files belong to.
+//! The table of volumes.
 
-use super::{common::Common, format::VolumeRecord, gauge::Gauge, metrics::Flows};
-use crate::platform::{
-    atomic::{Atomic, Relaxed},
-    prelude::*,
+use super::{
+    common::Common,
+    format::{VolumeKey, VolumeRecord, VolumeSettings},
+    volume::{Mount, Volume},
 };
+use crate::platform::prelude::*;
 
-pub(crate) struct Volume {
-    pub(crate) id: u64,
-    pub(crate) key: Vec<u8>,
-    coherency: Vec<u8>,
-    mounts: Gauge,
-    /// The device number of its mount, or 0 while that is unknown.
-    device: Atomic<u32>,
-    pub(crate) objects: Gauge,
-    pub(crate) cached: Gauge,
-    /// Hits and misses.
-    pub(crate) flows: Flows<4>,
-}
+/// How stale a volume's time of last use may be on the disk, in seconds. Hits alone should hardly
+/// ever cause a write.
+const LAST_USE_SLACK: u32 = 3600;
 
-impl Volume {
-    fn new(record: &VolumeRecord<'_>) -> Result<Arc<Self>> {
-        let copy = |bytes| {
-            let mut copy = Vec::new();
-            copy.extend_from_slice(bytes).map(|()| copy)
-        };
-        let volume = Self {
-            id: record.id,
-            key: copy(record.key)?,
-            coherency: copy(record.coherency)?,
-            mounts: Gauge::new(),
-            device: Atomic::new(0),
-            objects: Gauge::new(),
-            cached: Gauge::new(),
-            flows: Flows::new()?,
-        };
-        Ok(new_arc(volume)?)
-    }
-
-    fn record(&self) -> VolumeRecord<'_> {
-        VolumeRecord {
-            id: self.id,
-            key: &self.key,
-            coherency: &self.coherency,
-        }
-    }
-
-    pub(crate) fn is_mounted(&self) -> bool {
-        self.mounts.get() > 0
-    }
-
-    pub(crate) fn is_in_use(&self) -> bool {
-        self.is_mounted() || self.objects.get() > 0
-    }
-
-    pub(crate) fn device(&self) -> Option<u32> {
-        Some(self.device.load(Relaxed)).filter(|&device| device != 0 && self.is_mounted())
-    }
-
-    pub(crate) fn set_device(&self, device: u32) {
-        self.device.store(device, Relaxed);
-    }
-}
-
-/// Keeps a volume in the table, even while it has no objects.
-pub(crate) struct Mount(Arc<Volume>);
-
-impl Mount {
-    fn new(volume: &Arc<Volume>) -> Self {
-        if !volume.is_mounted() {
-            volume.set_device(0);
-        }
-        volume.mounts.add(1);
-        Self(volume.clone())
-    }
-
-    pub(crate) fn volume(&self) -> &Arc<Volume> {
-        &self.0
-    }
-}
-
-impl Drop for Mount {
-    fn drop(&mut self) {
-        self.0.mounts.sub(1);
-    }
+/// A record of the volumes file.
+struct Slot {
+    /// Differs from the volume's own if that was merged from several, whose objects keep their ids.
+    id: u64,
+    volume: Arc<Volume>,
+    saved_use: u32,
 }
 
 struct Table {
-    slots: Vec<Option<Arc<Volume>>>,
+    slots: Vec<Option<Slot>>,
     changed: bool,
 }
 
 impl Table {
+    /// Each volume once.
     fn iter(&self) -> impl Iterator<Item = &Arc<Volume>> {
-        self.slots.iter().flatten()
+        let own = |slot: &&Slot| slot.id == slot.volume.id;
+        (self.slots.iter().flatten().filter(own)).map(|slot| &slot.volume)
     }
 
-    fn push(&mut self, volume: Option<Arc<Volume>>) -> Result {
+    fn by_key(&self, key: &[u8]) -> Option<&Arc<Volume>> {
+        self.iter().find(|volume| *volume.key == *key)
+    }
+
+    fn insert(&mut self, id: u64, volume: &Arc<Volume>) -> Result {
+        let slot = Some(Slot {
+            id,
+            volume: volume.clone(),
+            saved_use: volume.last_use(),
+        });
+        if let Some(free) = self.slots.iter_mut().find(|slot| slot.is_none()) {
+            *free = slot;
+            return Ok(());
+        }
         if self.slots.len() >= VolumeRecord::MAX_SLOTS as usize {
             return Err(ENOSPC);
         }
-        Ok(self.slots.push(volume)?)
+        Ok(self.slots.push(slot)?)
     }
 
-    /// Adds a volume, and returns the one with the same key that it displaces.
-    fn insert(&mut self, volume: Arc<Volume>) -> Result<Option<Arc<Volume>>> {
-        let has_key =
-            |slot: &Option<Arc<Volume>>| slot.as_ref().is_some_and(|old| *old.key == *volume.key);
-        let place = self.slots.iter().position(has_key);
-        let place = place.or_else(|| self.slots.iter().position(Option::is_none));
-        match place.and_then(|place| self.slots.get_mut(place)) {
-            Some(slot) => Ok(slot.replace(volume)),
-            None => self.push(Some(volume)).map(|()| None),
+    fn remove(&mut self, is_gone: impl Fn(&Volume) -> bool) {
+        for slot in self.slots.iter_mut() {
+            slot.take_if(|slot| is_gone(&slot.volume));
         }
+    }
+
+    fn reserved(&self) -> u64 {
+        (self.iter().map(|volume| volume.settings().reserve)).fold(0, u64::saturating_add)
     }
 }
 
@@ -136,50 +82,107 @@ impl Volumes {
         })
     }
 
-    pub(super) fn by_id(&self, id: u64) -> Option<Arc<Volume>> {
+    pub(crate) fn by_id(&self, id: u64) -> Option<Arc<Volume>> {
         let table = self.table.lock();
-        let found = table.iter().find(|volume| volume.id == id);
-        found.cloned()
+        let found = table.slots.iter().flatten().find(|slot| slot.id == id);
+        found.map(|slot| slot.volume.clone())
     }
 
-    /// Finds or adds a volume. Also returns one with other coherency data that it displaces.
+    pub(crate) fn by_client_key(&self, key: &[u8]) -> Option<Arc<Volume>> {
+        self.table.lock().by_key(&VolumeKey::of(key)?).cloned()
+    }
+
+    /// Finds or adds a volume. Also returns one with other coherency data that it displaces, and
+    /// whose settings it takes over.
     pub(super) fn mount(
         &self,
-        key: &[u8],
+        client_key: &[u8],
         coherency: &[u8],
     ) -> Result<(Mount, Option<Arc<Volume>>)> {
-        if key.len().max(coherency.len()) > u8::MAX.into() {
-            return Err(ENAMETOOLONG);
-        }
+        let key = VolumeKey::of(client_key).filter(|_| coherency.len() <= u8::MAX.into());
+        let key = &*key.ok_or(ENAMETOOLONG)?;
         let mut table = self.table.lock();
-        let current =
-            |volume: &&Arc<Volume>| *volume.key == *key && *volume.coherency == *coherency;
-        if let Some(volume) = table.iter().find(current) {
+        let old = table.by_key(key).cloned();
+        if let Some(volume) = old.as_ref().filter(|old| *old.coherency == *coherency) {
             return Ok((Mount::new(volume), None));
         }
-        let id = self.common.new_id();
-        let mount = Mount::new(&Volume::new(&VolumeRecord { id, key, coherency })?);
-        let outdated = table.insert(mount.0.clone())?;
-        drop(table);
-        self.mark_changed();
-        Ok((mount, outdated))
+        let record = VolumeRecord {
+            id: self.common.new_id(),
+            key,
+            coherency,
+            last_use: 0,
+            settings: old.as_ref().map(|old| old.settings()).unwrap_or_default(),
+        };
+        let mount = Mount::new(&Volume::new(&record)?);
+        table.remove(|volume| *volume.key == *key);
+        table.insert(record.id, mount.volume())?;
+        self.note_change(&mut table);
+        Ok((mount, old))
     }
 
-    /// Adds the next slot of the volumes file. A record that repeats another is left out.
-    pub(super) fn restore(&self, record: Option<VolumeRecord<'_>>) -> Result {
+    /// Adds a record of the volumes file. Of two that differ in coherency data, the newer counts.
+    pub(super) fn restore(&self, record: &VolumeRecord<'_>) -> Result {
+        let key = &*VolumeKey::of(record.key).ok_or(ENAMETOOLONG)?;
         let mut table = self.table.lock();
-        let is_new = |record: &VolumeRecord<'_>| {
-            let mut others = table.iter();
-            others.all(|other| other.id != record.id && *other.key != *record.key)
+        let volume = match table.by_key(key).cloned() {
+            _ if table
+                .slots
+                .iter()
+                .flatten()
+                .any(|slot| slot.id == record.id) =>
+            {
+                return Ok(())
+            }
+            Some(same) if *same.coherency == *record.coherency => same,
+            Some(newer) if newer.id > record.id => return Ok(()),
+            _ => {
+                table.remove(|volume| *volume.key == *key);
+                Volume::new(&VolumeRecord { key, ..*record })?
+            }
         };
-        let volume = record.filter(is_new).as_ref().map(Volume::new);
-        table.push(volume.transpose()?)
+        table.insert(record.id, &volume)?;
+        self.common.allowance.set_reserved(table.reserved());
+        Ok(())
+    }
+
+    /// Changes a volume's settings, unless `change` fails. It is told what the others reserve.
+    pub(super) fn configure(
+        &self,
+        volume: &Volume,
+        change: impl FnOnce(VolumeSettings, u64) -> Result<VolumeSettings>,
+    ) -> Result {
+        let mut table = self.table.lock();
+        if !table.iter().any(|listed| listed.id == volume.id) {
+            return Err(ENOENT);
+        }
+        let old = volume.settings();
+        volume.set_settings(change(old, table.reserved().saturating_sub(old.reserve))?);
+        self.note_change(&mut table);
+        Ok(())
+    }
+
+    /// Takes a volume out of the table, so that a later mount starts another.
+    pub(super) fn remove_unless_mounted(&self, id: u64) -> Result<Arc<Volume>> {
+        let mut table = self.table.lock();
+        let volume = table.iter().find(|volume| volume.id == id).cloned();
+        let volume = volume.ok_or(ENOENT)?;
+        if volume.is_mounted() {
+            return Err(EBUSY);
+        }
+        table.remove(|volume| volume.id == id);
+        self.note_change(&mut table);
+        Ok(volume)
+    }
+
+    fn note_change(&self, table: &mut Table) {
+        table.changed = true;
+        self.common.allowance.set_reserved(table.reserved());
+        self.common.pending.mark_dirty(VolumeRecord::SIZE as u64);
     }
 
     /// Has the next commit write the volumes file.
     pub(super) fn mark_changed(&self) {
-        self.table.lock().changed = true;
-        self.common.pending.mark_dirty(VolumeRecord::SIZE as u64);
+        self.note_change(&mut self.table.lock());
     }
 
     /// The contents of the volumes file, if they have changed since this was last called.
@@ -190,34 +193,47 @@ impl Volumes {
         }
         let mut bytes = Bytes::zeros(table.slots.len() * VolumeRecord::SIZE)?;
         let places = bytes.chunks_exact_mut(VolumeRecord::SIZE);
-        for ((slot, volume), out) in (0..).zip(&table.slots).zip(places) {
-            if let Some(volume) = volume {
-                let record = volume.record();
-                record.encode(out, self.common.secret, slot).ok_or(EINVAL)?;
+        for ((number, slot), out) in (0..).zip(&mut table.slots).zip(places) {
+            if let Some(slot) = slot {
+                let record = slot.volume.record(slot.id);
+                slot.saved_use = record.last_use;
+                record
+                    .encode(out, self.common.secret, number)
+                    .ok_or(EINVAL)?;
             }
         }
         Ok(Some(bytes))
     }
 
-    /// Forgets the volumes with neither mounts nor objects. Their records go with the next change.
-    pub(super) fn prune(&self) {
-        let slots = &mut self.table.lock().slots;
-        for slot in slots.iter_mut() {
-            slot.take_if(|volume| !volume.is_in_use());
+    /// Forgets the volumes that are not in use, whose records go with the next change. Has the
+    /// times of last use saved if they are stale, or with `exact` if they have moved at all.
+    pub(super) fn tidy(&self, exact: bool) {
+        let table = &mut *self.table.lock();
+        table.remove(|volume| !volume.is_in_use());
+        while table.slots.last().is_some_and(Option::is_none) {
+            table.slots.pop();
         }
-        while slots.last().is_some_and(Option::is_none) {
-            slots.pop();
+        table.iter().for_each(|volume| volume.note_reads());
+        let slack = if exact { 0 } else { LAST_USE_SLACK };
+        let is_stale = |slot: &Slot| slot.volume.last_use().abs_diff(slot.saved_use) > slack;
+        if table.slots.iter().flatten().any(is_stale) && !table.changed {
+            self.note_change(table);
         }
     }
 
-    /// Calls `visit` with each volume that is mounted or has objects.
-    pub(crate) fn try_for_each<E>(
+    /// The volumes that are in use, and for which `chosen` holds.
+    pub(crate) fn list(
         &self,
-        visit: impl FnMut(&Arc<Volume>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let table = self.table.lock();
-        let mut in_use = table.iter().filter(|volume| volume.is_in_use());
-        in_use.try_for_each(visit)
+        chosen: impl Fn(&Volume) -> bool,
+    ) -> Result<Vec<Arc<Volume>>, AllocError> {
+        let (table, mut list) = (self.table.lock(), Vec::new());
+        for volume in table
+            .iter()
+            .filter(|volume| volume.is_in_use() && chosen(volume))
+        {
+            list.push(volume.clone())?;
+        }
+        Ok(list)
     }
 }
 
@@ -252,6 +268,14 @@ impl Numbering {
                 volume.objects.get() == 0
             });
         }
+    }
+
+    /// Returns `None` if the volume has no objects.
+    pub(super) fn number_of(&self, volume: &Volume) -> Option<u16> {
+        let is_own =
+            |other: &Option<Arc<Volume>>| other.as_ref().is_some_and(|v| v.id == volume.id);
+        let number = self.0.lock().iter().position(is_own)?;
+        number.try_into().ok()
     }
 
     pub(super) fn with<T>(&self, number: u16, action: impl FnOnce(&Volume) -> T) -> Option<T> {

@@ -7,17 +7,20 @@
 
 mod carry;
 mod commit;
+mod copies;
+mod expiry;
 mod files;
 mod losses;
 mod open_segment;
 mod output;
 mod reclaim;
 mod recover;
+mod trim;
 
 use super::{
     disk::{Disk, DiskFile},
     error::is_for_want_of_space,
-    format::{Secret, BLOCK},
+    format::{FileName, Secret, State, BLOCK, VERSION},
     health::Condition,
     limits::{high_water, Settings},
     metrics::Count,
@@ -25,6 +28,7 @@ use super::{
 };
 use crate::platform::{cond_resched, now, prelude::*, random, SECOND};
 use commit::Committer;
+use expiry::Expiry;
 use reclaim::Reclaim;
 
 /// Leaves as long again for the commit itself, within the five seconds that a crash may cost.
@@ -38,8 +42,11 @@ pub(crate) struct Writer<D: Disk> {
     store: Arc<Store<D>>,
     reclaim: Reclaim<D>,
     committer: Committer<D>,
-    /// False for a new cache until there is space to write it.
-    has_superblock: bool,
+    expiry: Expiry,
+    /// What both of the superblock's files are known to have, beside the current version.
+    saved_state: Option<State>,
+    /// The superblock is still that of version 1, whose objects say which files are pinned.
+    is_converting: bool,
     next_poll: u64,
     next_retry: u64,
     /// Non-zero from a failure until data has been committed again.
@@ -49,24 +56,32 @@ pub(crate) struct Writer<D: Disk> {
 impl<D: Disk> Writer<D> {
     /// Opens the cache on `disk`, or makes one there. `on_cull` is called for each eviction.
     pub(crate) fn open(disk: D, settings: Settings, on_cull: fn()) -> Result<Self> {
-        let found = recover::read_superblock(&disk)?;
-        let secret = found.unwrap_or_else(|| Secret(random()));
-        let has_superblock = found.is_some()
-            || match recover::write_superblock(&disk, secret) {
+        let head = copies::read_superblock(&disk)?;
+        let secret =
+            (head.as_ref()).map_or_else(|| Secret(random()), |head| head.superblock.secret);
+        let state = head.as_ref().map_or(State::NEW, |head| head.state);
+        let is_saved = match &head {
+            Some(head) => head.is_in_order,
+            // The writer tries again when there is space.
+            None => match copies::write_superblock(&disk, secret, &state) {
                 Err(error) if is_for_want_of_space(error) => false,
                 written => written.map(|()| true)?,
-            };
+            },
+        };
         let store = Store::new(disk, secret, settings)?;
         let mut writer = Self {
-            reclaim: Reclaim::new(&store, on_cull),
+            reclaim: Reclaim::new(&store, state.bad_segments, on_cull),
             committer: Committer::new(&store),
             store,
-            has_superblock,
+            expiry: Expiry::default(),
+            saved_state: is_saved.then_some(state),
+            is_converting: head.is_some_and(|head| head.superblock.version < VERSION),
             next_poll: 0,
             next_retry: 0,
             retry_delay: 0,
         };
-        recover::rebuild(&mut writer.reclaim)?;
+        let converter = writer.is_converting.then_some(&mut writer.committer);
+        recover::rebuild(&mut writer.reclaim, converter)?;
         writer.step(true);
         Ok(writer)
     }
@@ -80,14 +95,28 @@ impl<D: Disk> Writer<D> {
         let common = self.store.common.clone();
         loop {
             let seen = common.pending.work.count();
-            let last = common.health.is(Condition::Finished);
-            let wake = self.step(last);
-            match wake.map(|wake| wake.saturating_sub(now())) {
-                _ if last => return,
+            if common.health.is(Condition::Finished) {
+                return self.close();
+            }
+            match self.step(false).map(|wake| wake.saturating_sub(now())) {
                 Some(0) => cond_resched(),
                 timeout => _ = common.pending.work.wait(seen, timeout),
             }
         }
+    }
+
+    /// Saves all that only memory knows.
+    pub(crate) fn close(&mut self) {
+        self.step(true);
+        if self.store.common.health.is_failing() {
+            return;
+        }
+        self.store.volumes.tidy(true);
+        _ = self.expiry.plan(&self.store, true);
+        while self.step(false) == Some(0) {
+            cond_resched();
+        }
+        self.step(true);
     }
 
     /// Does some of what is due, or with `sync` all that there is. Returns when to come back.
@@ -105,9 +134,7 @@ impl<D: Disk> Writer<D> {
         } else if health.is(Condition::Failing) && now() < self.next_retry && !sync {
             self.next_retry
         } else {
-            let result = self.work(sync);
-            self.note_synced_data();
-            result.unwrap_or_else(|error| self.fail(error))
+            self.work_around_bad_sectors(sync)
         };
         health.writer_is_idle();
         common.pending.answer(request);
@@ -151,6 +178,63 @@ impl<D: Disk> Writer<D> {
         self.committer.commit(&mut self.reclaim)
     }
 
+    /// Returns when to come back.
+    fn work_around_bad_sectors(&mut self, sync: bool) -> u64 {
+        loop {
+            let result = self.work(sync);
+            self.note_synced_data();
+            match result.map_err(|error| self.fail(error)) {
+                Err(_) if self.set_aside_suspect() => continue,
+                Ok(wake) | Err(wake) => return wake,
+            }
+        }
+    }
+
+    /// Stops using the segment file that a write has failed on, unless other writes fail too. Saving
+    /// that is the test.
+    fn set_aside_suspect(&mut self) -> bool {
+        let Some(number) = self.store.common.health.take_suspect() else {
+            return false;
+        };
+        let Some(bad_segments) = self.reclaim.output.files.with_bad_segment(number) else {
+            return false;
+        };
+        if self
+            .save(State {
+                bad_segments,
+                ..self.state()
+            })
+            .is_err()
+        {
+            return false;
+        }
+        self.reclaim.output.files.set_bad_segments(bad_segments);
+        pr_warn!(
+            "the cache's {} seems to have a bad sector; setting it aside and going on\n",
+            format_args!("{}", FileName::Segment(number))
+        );
+        self.retry_delay = 0;
+        true
+    }
+
+    fn state(&self) -> State {
+        State {
+            bad_segments: self.reclaim.output.files.bad_segments(),
+        }
+    }
+
+    /// Writes the superblock's files, unless they have this state already.
+    fn save(&mut self, state: State) -> Result {
+        if self.saved_state.take() != Some(state) {
+            if self.is_converting {
+                self.committer.commit_pins(&mut self.reclaim.output.files)?;
+            }
+            copies::write_superblock(&self.store.disk, self.store.common.secret, &state)?;
+        }
+        (self.saved_state, self.is_converting) = (Some(state), false);
+        Ok(())
+    }
+
     fn work(&mut self, sync: bool) -> Result<u64> {
         let store = self.store.clone();
         let (health, index) = (&store.common.health, &store.index);
@@ -162,10 +246,7 @@ impl<D: Disk> Writer<D> {
             self.reclaim.output.files.publish();
         }
         losses::recover_losses(&mut self.reclaim.output)?;
-        if !self.has_superblock {
-            recover::write_superblock(&store.disk, store.common.secret)?;
-            self.has_superblock = true;
-        }
+        self.save(self.state())?;
         if retrying {
             // Something to write shows whether the disk is back, before any fill is risked.
             store.volumes.mark_changed();
@@ -180,11 +261,15 @@ impl<D: Disk> Writer<D> {
             self.apply_limits()?;
             self.next_poll = now() + SPACE_POLL;
         }
+        if store.common.pending.take_trim_request() {
+            trim::trim_volumes(&store)?;
+        }
         if sync {
             // Applying the limits may have dropped objects.
             self.commit()?;
+            self.save(self.state())?;
         }
-        if self.reclaim.write_some(u64::MAX)? {
+        if self.reclaim.write_some(u64::MAX)? | self.expiry.step(&store)? {
             return Ok(0);
         }
         self.reclaim.output.finish_sealed()?;
@@ -197,14 +282,18 @@ impl<D: Disk> Writer<D> {
         let files = &mut self.reclaim.output.files;
         files.measure()?;
         files.publish();
-        if self.store.index.limit_slots(files.slot_limit()) {
+        let index = &self.store.index;
+        let were_cut = index.limit_pins(files.pin_limit()) | index.limit_slots(files.slot_limit());
+        if were_cut | self.expiry.plan(&self.store, false)? {
             self.commit()?;
         }
+        trim::trim_volumes(&self.store)?;
         self.reclaim.enforce_size()?;
         let index_has_room = self.reclaim.enforce_memory()?;
         self.reclaim.cull()?;
+        self.reclaim.restore_reserve()?;
         self.reclaim.tidy()?;
-        self.store.volumes.prune();
+        self.store.volumes.tidy(false);
         let output = &self.reclaim.output;
         output
             .files

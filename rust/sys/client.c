@@ -3,6 +3,8 @@
 
 #include <linux/fs.h>
 #include <linux/fs_context.h>
+#include <linux/iversion.h>
+#include <linux/nfs_fs.h>
 #include <net/9p/9p.h>
 #include <net/9p/client.h>
 
@@ -67,19 +69,69 @@ void larder_complete_download(struct netfs_io_subrequest *subreq)
 	WRITE_ONCE(subreq->transferred, subreq->len);
 }
 
-void larder_invalidate_request(struct netfs_io_request *rreq)
-{
-	fscache_invalidate(fscache_cres_cookie(&rreq->cache_resources), NULL, rreq->i_size, 0);
-}
-
-/* Keep the folios that a read has not unlocked yet from being stored. */
-void larder_cancel_caching(struct netfs_io_request *rreq)
+/*
+ * Keep the folios that a read has not unlocked yet from being stored. Returns
+ * false on a kernel that cannot.
+ */
+bool larder_cancel_caching(struct netfs_io_request *rreq)
 {
 #ifdef NETFS_RREQ_CANCEL_CACHING
 	set_bit(NETFS_RREQ_CANCEL_CACHING, &rreq->flags);
+	return true;
 #else
-	larder_invalidate_request(rreq);
+	return false;
 #endif
+}
+
+/*
+ * Netfs retries a failed read of the cache from the server, but offers the
+ * result only if the folios were marked for that. They are locked.
+ */
+void larder_store_retry(struct netfs_io_subrequest *subreq, u64 start, u64 end)
+{
+#ifdef NETFS_RREQ_CANCEL_CACHING
+	struct netfs_io_request *rreq = subreq->rreq;
+	struct folio *folio;
+	unsigned long index;
+
+	start = max_t(u64, start, subreq->start);
+	end = min_t(u64, end, subreq->start + subreq->len);
+	if (start >= end)
+		return;
+
+	guard(rcu)();
+	xa_for_each_range(&rreq->mapping->i_pages, index, folio, start >> PAGE_SHIFT,
+			  (end - 1) >> PAGE_SHIFT) {
+		if (xa_is_value(folio))
+			continue;
+		if (!test_bit(NETFS_RREQ_USE_PGPRIV2, &rreq->flags)) {
+			if (!folio_get_private(folio))
+				folio_attach_private(folio, NETFS_FOLIO_COPY_TO_CACHE);
+		} else if (!folio_test_private_2(folio)) {
+			folio_start_private_2(folio);
+		}
+	}
+#else
+	set_bit(NETFS_SREQ_COPY_TO_CACHE, &subreq->flags);
+#endif
+}
+
+/* The clients that update several attributes at once do so under i_lock. */
+void larder_inode_attributes(struct inode *inode, struct larder_attributes *out)
+{
+	guard(spinlock)(&inode->i_lock);
+	*out = (struct larder_attributes) {
+		.mtime = inode_get_mtime(inode),
+		.ctime = inode_get_ctime(inode),
+		.size = i_size_read(inode),
+	};
+	if (inode->i_sb->s_magic != NFS_SUPER_MAGIC)
+		return;
+	/* Before version 4, the client makes this up from the change time. */
+	if (NFS_PROTO(inode)->version == 4)
+		out->nfs_change = inode_peek_iversion_raw(inode);
+	out->in_doubt = NFS_I(inode)->cache_validity &
+			(NFS_INO_INVALID_CHANGE | NFS_INO_INVALID_MTIME | NFS_INO_INVALID_SIZE);
 }
 
 bool larder_would_drop(struct inode *inode)

@@ -13,6 +13,11 @@ pub(crate) fn wall_milliseconds() -> i64 {
     time.tv_sec * 1000 + time.tv_nsec as i64 / 1_000_000
 }
 
+/// Seconds since 1970.
+pub(crate) fn wall_seconds() -> u32 {
+    (wall_milliseconds() / 1000).clamp(0, u32::MAX.into()) as u32
+}
+
 /// Fails with `EINTR` if a signal arrives first.
 pub(crate) fn sleep(milliseconds: u32) -> Result {
     // SAFETY: Callable in any context that may sleep.

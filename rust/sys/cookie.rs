@@ -19,6 +19,10 @@ impl Volume {
         }
     }
 
+    pub(crate) fn is_nfs(&self) -> bool {
+        self.key().starts_with(b"nfs,")
+    }
+
     pub(crate) fn coherency(&self) -> Coherency {
         let mut bytes = [0; u8::MAX as usize];
         // SAFETY: The volume is valid, and its data has a length that fits a byte.
@@ -77,6 +81,13 @@ impl Cookie {
     pub(crate) fn aux_len(&self) -> usize {
         // SAFETY: The cookie is valid, and this field never changes.
         unsafe { (*self.0.get()).aux_len }.into()
+    }
+
+    /// Whether the file has been opened for writing since this was last asked. Clients other than
+    /// NFS also give that impression when they offer a fill.
+    pub(crate) fn take_write_open(&self) -> bool {
+        // SAFETY: The cookie is valid, and the flag is the backend's to clear.
+        unsafe { bindings::larder_cookie_take_write_open(self.0.get()) }
     }
 
     /// Copies the auxiliary data to the start of `out`, and returns the count of invalidations.

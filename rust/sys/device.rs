@@ -15,18 +15,31 @@ use kernel::{
     uaccess::UserSlice,
 };
 
-/// The argument of the requests about a file.
-pub(crate) type FileRequest = bindings::larder_file_request;
+pub(crate) use bindings::{
+    larder_file_request as FileRequest, larder_pin_request as PinRequest,
+    larder_pin_usage as PinUsage, larder_release_request as ReleaseRequest,
+    larder_volume_request as VolumeRequest, LARDER_FILE_COUNTED, LARDER_FILE_PINNED,
+    LARDER_FILE_RECENT, LARDER_PIN_ADD, LARDER_PIN_KEEP, LARDER_RELEASE_ANY_USER,
+    LARDER_RELEASE_PATHLESS, LARDER_TRUST_MTIME, LARDER_VOLUME_MAX, LARDER_VOLUME_MAX_AGE,
+    LARDER_VOLUME_RESERVE, LARDER_VOLUME_TRUST,
+};
 
-/// The flag in [`FileRequest`] of a pinned file.
-pub(crate) const FILE_PINNED: u32 = bindings::LARDER_FILE_PINNED;
-/// The flag of a file that changed too recently to be stored.
-pub(crate) const FILE_RECENT: u32 = bindings::LARDER_FILE_RECENT;
+macro_rules! plain_data {
+    ($($type:ty),+) => {$(
+        // SAFETY: The structure is all integers.
+        unsafe impl FromBytes for $type {}
+        // SAFETY: The structure is all integers, with no padding.
+        unsafe impl AsBytes for $type {}
+    )+};
+}
 
-// SAFETY: The structure is all integers.
-unsafe impl FromBytes for FileRequest {}
-// SAFETY: The structure is all integers, with no padding.
-unsafe impl AsBytes for FileRequest {}
+plain_data!(
+    FileRequest,
+    PinRequest,
+    PinUsage,
+    ReleaseRequest,
+    VolumeRequest
+);
 
 /// What to do to a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,15 +54,24 @@ pub(crate) enum FileAction {
 /// Serves the requests. It is not called in a `NoFs` scope, as it reads network files.
 pub(crate) trait Handler: Send + Sync + 'static {
     fn file(&self, action: FileAction, request: &mut FileRequest) -> Result;
+    fn pin_at(&self, request: &mut PinRequest) -> Result;
+    fn release(&self, request: &mut ReleaseRequest) -> Result;
+    fn pin_usage(&self, usage: &mut PinUsage) -> Result;
+    fn set_volume(&self, request: &mut VolumeRequest) -> Result;
     fn evict_volume(&self, id: u64) -> Result;
+    fn prune_volume(&self, id: u64) -> Result;
     fn sync(&self) -> Result;
 }
 
-/// Fails unless the caller has `CAP_SYS_ADMIN`.
-pub(crate) fn require_admin() -> Result {
-    // SAFETY: Callable by any task.
-    let capable = unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) };
-    capable.then_some(()).ok_or(EPERM)
+/// Copies a request in, and back out if it succeeds.
+fn update<T: FromBytes + AsBytes>(
+    argument: UserPtr,
+    serve: impl FnOnce(&mut T) -> Result,
+) -> Result {
+    let (mut reader, mut writer) = UserSlice::new(argument, size_of::<T>()).reader_writer();
+    let mut request = reader.read()?;
+    serve(&mut request)?;
+    writer.write(&request)
 }
 
 #[repr(C)]
@@ -126,24 +148,23 @@ impl<H: Handler> Device<H> {
     }
 
     fn dispatch(handler: &H, command: c_uint, argument: UserPtr) -> Result {
-        let action = match command {
-            bindings::LARDER_RESIDENT => FileAction::Resident,
-            bindings::LARDER_WARM => FileAction::Warm,
-            bindings::LARDER_PIN => FileAction::Pin,
-            bindings::LARDER_UNPIN => FileAction::Unpin,
-            bindings::LARDER_EVICT => FileAction::Evict,
-            bindings::LARDER_SYNC => return handler.sync(),
-            bindings::LARDER_EVICT_VOLUME => {
-                let id = UserSlice::new(argument, size_of::<u64>()).reader().read()?;
-                return handler.evict_volume(id);
-            }
-            _ => return Err(ENOTTY),
-        };
-        let (mut reader, mut writer) =
-            UserSlice::new(argument, size_of::<FileRequest>()).reader_writer();
-        let mut request = reader.read()?;
-        handler.file(action, &mut request)?;
-        writer.write(&request)
+        let file = |action| update(argument, |request| handler.file(action, request));
+        let id = || UserSlice::new(argument, size_of::<u64>()).reader().read();
+        match command {
+            bindings::LARDER_RESIDENT => file(FileAction::Resident),
+            bindings::LARDER_WARM => file(FileAction::Warm),
+            bindings::LARDER_PIN => file(FileAction::Pin),
+            bindings::LARDER_UNPIN => file(FileAction::Unpin),
+            bindings::LARDER_EVICT => file(FileAction::Evict),
+            bindings::LARDER_PIN_AT => update(argument, |request| handler.pin_at(request)),
+            bindings::LARDER_RELEASE => update(argument, |request| handler.release(request)),
+            bindings::LARDER_PIN_USAGE => update(argument, |usage| handler.pin_usage(usage)),
+            bindings::LARDER_SET_VOLUME => update(argument, |request| handler.set_volume(request)),
+            bindings::LARDER_EVICT_VOLUME => handler.evict_volume(id()?),
+            bindings::LARDER_PRUNE_VOLUME => handler.prune_volume(id()?),
+            bindings::LARDER_SYNC => handler.sync(),
+            _ => Err(ENOTTY),
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 
 //! The page-cache memory behind a netfs request.
 
-use super::{bindings, coverage::Coverage};
+use super::{bindings, coverage::Coverage, netfs::copies::Retry};
+use core::ops::Range;
 use kernel::prelude::*;
 
 /// A copy of an iterator over kernel memory.
@@ -88,6 +89,7 @@ pub(crate) struct Folios {
     iter: IoIter,
     written: Coverage,
     filled: bool,
+    retry: Retry,
     /// Whether the client lets its folios be up to date before they are unlocked.
     usable_while_locked: bool,
     done: bindings::netfs_io_terminated_t,
@@ -105,6 +107,7 @@ impl Folios {
         iter: *const bindings::iov_iter,
         done: bindings::netfs_io_terminated_t,
         done_data: *mut c_void,
+        retry: Retry,
         usable_while_locked: bool,
     ) -> Self {
         Self {
@@ -112,6 +115,7 @@ impl Folios {
             iter: unsafe { IoIter::from_raw(iter) },
             written: Coverage::default(),
             filled: false,
+            retry,
             usable_while_locked,
             done,
             done_data,
@@ -174,6 +178,12 @@ impl Folios {
     pub(crate) fn copy_to(&self, offset: usize, len: usize, out: &mut KVVec<u8>) -> Result {
         self.require_written(offset, len)?;
         self.iter.copy_to(offset, len, out)
+    }
+
+    /// Has these bytes of the file offered to the cache once the read is over, wherever they come
+    /// from in the end.
+    pub(crate) fn offer_afterwards(&mut self, bytes: Range<u64>) {
+        self.retry.store(bytes);
     }
 
     /// Lets the reader have the folios, provided that every byte has been written.

@@ -35,7 +35,8 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Returns `None` to leave the file uncached. Readers wait for this.
     fn open_file(volume: &Self::Volume, cookie: &Cookie) -> Option<Self::File>;
 
-    /// The file was changed, resized or deleted. Older operations may still be running.
+    /// The file was changed, resized or deleted; or on NFS, may have been. Older operations may still
+    /// be running.
     fn invalidate(file: &Self::File, cookie: &Cookie);
 
     fn begin(file: &Self::File) -> Self::Operation;

@@ -3,7 +3,19 @@
 //! Inodes, local and remote.
 
 use super::bindings;
+use core::mem::MaybeUninit;
 use kernel::{prelude::*, types::Opaque};
+
+/// What a client believed of a file at one moment.
+pub(crate) struct Attributes {
+    /// The modification time and the change time, as seconds and nanoseconds.
+    pub(crate) times: [(i64, u32); 2],
+    pub(crate) size: u64,
+    /// The change attribute of NFS 4, or 0.
+    pub(crate) nfs_change: u64,
+    /// Whether NFS has marked them as possibly out of date, and has yet to ask the server.
+    pub(crate) in_doubt: bool,
+}
 
 /// A `struct inode`. Its attributes can change at any time, so each read is a snapshot.
 #[repr(transparent)]
@@ -80,17 +92,19 @@ impl Inode {
         unsafe { bindings::larder_inode_allocated(self.as_raw()) }
     }
 
-    /// The modification time and the change time, as seconds and nanoseconds.
-    pub(crate) fn times(&self) -> [(i64, u32); 2] {
-        let inode = self.as_raw();
-        // SAFETY: The inode is valid.
-        unsafe {
-            [
-                bindings::larder_inode_mtime(inode),
-                bindings::larder_inode_ctime(inode),
-            ]
+    pub(crate) fn attributes(&self) -> Attributes {
+        let mut raw = MaybeUninit::uninit();
+        // SAFETY: The inode is valid, and the shim sets every field.
+        let raw = unsafe {
+            bindings::larder_inode_attributes(self.as_raw(), raw.as_mut_ptr());
+            raw.assume_init()
+        };
+        Attributes {
+            times: [raw.mtime, raw.ctime].map(|time| (time.tv_sec, time.tv_nsec as u32)),
+            size: raw.size.unsigned_abs(),
+            nfs_change: raw.nfs_change,
+            in_doubt: raw.in_doubt,
         }
-        .map(|time| (time.tv_sec, time.tv_nsec as u32))
     }
 
     pub(crate) fn has_writer(&self) -> bool {

@@ -4,7 +4,7 @@
 //!
 //! C header: `include/linux/netfs.h`
 
-mod copies;
+pub(super) mod copies;
 mod downloads;
 mod quirks;
 mod request;
@@ -21,8 +21,13 @@ use super::{
     inode::Inode,
     memory::{gfp, NoFs},
 };
+use copies::Retry;
 use core::marker::PhantomData;
-use kernel::{container_of, prelude::*};
+use kernel::{
+    container_of,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 
 /// One netfs request's use of the cache. It is dropped after all its I/O has completed.
 pub(crate) trait Operation: Send + Sync + 'static {
@@ -41,11 +46,17 @@ pub(crate) trait Operation: Send + Sync + 'static {
     /// Takes data that was read from the server, or written locally.
     fn write(&self, request: WriteRequest);
 
-    /// The file was written to, and netfs has no request to show for it.
+    /// The file was written to, or what is stored of it may be wrong.
     fn overwritten(&self, cookie: &Cookie);
 }
 
+#[repr(C)]
 struct Context<O: Operation> {
+    /// Non-zero if the request may offer bytes that the server never sent. It comes first, so that
+    /// `downloads` can set it without knowing `O`.
+    spoiled: Atomic<u32>,
+    /// The subrequest that `prepare_read` was last called for.
+    latest: *mut bindings::netfs_io_subrequest,
     operation: O,
     cursor: O::Cursor,
     /// The cookie's, which stays attached while the operation is open.
@@ -67,6 +78,8 @@ pub(super) unsafe fn begin<O: Operation>(
     let resources = unsafe { &mut *resources };
     if resources.cache_priv2.is_null() {
         let context = Context {
+            spoiled: Atomic::new(0),
+            latest: core::ptr::null_mut(),
             operation,
             cursor: O::Cursor::default(),
             copying,
@@ -130,6 +143,11 @@ impl<O: Operation> Callbacks<O> {
             let context = (&raw mut (*resources).cache_priv2).replace(core::ptr::null_mut());
             let context = KBox::<Context<O>>::from_raw(context.cast());
             (*context.copying).end(resources);
+            if context.spoiled.load(Relaxed) != 0 {
+                context
+                    .operation
+                    .overwritten(Cookie::from_raw((*resources).cache_priv.cast()));
+            }
             drop(context);
             bindings::larder_end_cookie_access((*resources).cache_priv.cast());
         }
@@ -167,7 +185,9 @@ impl<O: Operation> Callbacks<O> {
         // SAFETY: We are the issuing task, which holds the parent.
         let (read, operation, cursor, copying) = unsafe {
             let resources = &raw const (*parent).cache_resources;
-            let copying = &*(*(*resources).cache_priv2.cast::<Context<O>>()).copying;
+            let context = (*resources).cache_priv2.cast::<Context<O>>();
+            (*context).latest = subrequest;
+            let copying = &*(*context).copying;
             let read = ReadRequest::new(request);
             (
                 read,
@@ -210,12 +230,15 @@ impl<O: Operation> Callbacks<O> {
     ) {
         let _nofs = NoFs::enter();
         // SAFETY: We are the issuing task, which holds the request even after the completion.
-        // Until then its locked folios keep the inode alive.
+        // Until then its locked folios keep the inode alive. Netfs reads a hit right after
+        // preparing it.
         unsafe {
             let request = container_of!(resources, bindings::netfs_io_request, cache_resources);
             // NFS marks what it fetches itself. 9p's file locks would overlook a locked folio.
             let is_nfs = Inode::from_raw((*request).inode).client() == Some(Client::Nfs);
-            let folios = Folios::from_raw(iter, done, done_data, is_nfs);
+            let context = (*resources).cache_priv2.cast::<Context<O>>();
+            let retry = Retry::new((*context).latest, (*context).copying);
+            let folios = Folios::from_raw(iter, done, done_data, retry, is_nfs);
             Self::operation(resources).read(Self::cursor(resources), folios);
         }
     }

@@ -42,6 +42,8 @@ PARAMETER(frun, "Free inodes at which culling ends, in % (default: 7)");
 PARAMETER(fcull, "Free inodes below which culling starts, in % (default: 5)");
 PARAMETER(fstop, "Free inodes below which nothing is stored, in % (default: 1)");
 PARAMETER(settle, "Seconds after its last change before a file is stored (default: 35)");
+PARAMETER(group, "Id of the group whose members may warm and pin (default: none)");
+PARAMETER(quota, "What each member of that group may pin or warm (default: 0)");
 PARAMETER(nocull, "When full, stop storing instead of evicting (default: N)");
 
 /* kernel_param_lock() will not do: without sysfs it locks nothing. */

@@ -118,6 +118,16 @@ void larder_wait_for_callback_tails(void)
 	synchronize_rcu_tasks();
 }
 
+u32 larder_caller_uid(void)
+{
+	return from_kuid(&init_user_ns, current_euid());
+}
+
+bool larder_caller_in_group(u32 gid)
+{
+	return in_egroup_p(make_kgid(&init_user_ns, gid));
+}
+
 struct cred *larder_kernel_cred(void)
 {
 	return prepare_kernel_cred(&init_task);
@@ -359,16 +369,6 @@ u64 larder_inode_allocated(struct inode *inode)
 	return inode_get_bytes(inode);
 }
 
-struct timespec64 larder_inode_mtime(const struct inode *inode)
-{
-	return inode_get_mtime(inode);
-}
-
-struct timespec64 larder_inode_ctime(const struct inode *inode)
-{
-	return inode_get_ctime(inode);
-}
-
 bool larder_inode_has_writer(const struct inode *inode)
 {
 	return inode_is_open_for_write(inode);
@@ -422,6 +422,12 @@ u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len)
 	invalidations = cookie->inval_counter;
 	spin_unlock(&cookie->lock);
 	return invalidations;
+}
+
+bool larder_cookie_take_write_open(struct fscache_cookie *cookie)
+{
+	return test_bit(FSCACHE_COOKIE_LOCAL_WRITE, &cookie->flags) &&
+	       test_and_clear_bit(FSCACHE_COOKIE_LOCAL_WRITE, &cookie->flags);
 }
 
 /* The folios of a read are locked, so they stay in the mapping without a reference. */

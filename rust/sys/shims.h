@@ -26,6 +26,11 @@ enum larder_ioctl {
 	LARDER_EVICT = LARDER_IOC_EVICT,
 	LARDER_EVICT_VOLUME = LARDER_IOC_EVICT_VOLUME,
 	LARDER_SYNC = LARDER_IOC_SYNC,
+	LARDER_PIN_AT = LARDER_IOC_PIN_AT,
+	LARDER_RELEASE = LARDER_IOC_RELEASE,
+	LARDER_PIN_USAGE = LARDER_IOC_PIN_USAGE,
+	LARDER_SET_VOLUME = LARDER_IOC_SET_VOLUME,
+	LARDER_PRUNE_VOLUME = LARDER_IOC_PRUNE_VOLUME,
 };
 
 enum larder_lookup {
@@ -53,6 +58,8 @@ bool larder_module_is_used(void);
 void larder_wait_for_callback_tails(void);
 
 /* Credentials and files */
+u32 larder_caller_uid(void);
+bool larder_caller_in_group(u32 gid);
 struct cred *larder_kernel_cred(void);
 const struct cred *larder_override_creds(const struct cred *cred);
 void larder_revert_creds(const struct cred *cred);
@@ -89,8 +96,6 @@ umode_t larder_inode_mode(const struct inode *inode);
 bool larder_inode_is_roots(const struct inode *inode);
 loff_t larder_inode_size(const struct inode *inode);
 u64 larder_inode_allocated(struct inode *inode);
-struct timespec64 larder_inode_mtime(const struct inode *inode);
-struct timespec64 larder_inode_ctime(const struct inode *inode);
 bool larder_inode_has_writer(const struct inode *inode);
 bool larder_inode_is_encrypted(const struct inode *inode);
 bool larder_inode_is_unclean(struct inode *inode);
@@ -102,6 +107,7 @@ struct fscache_cookie *larder_inode_cookie(struct inode *inode);
 u8 larder_volume_coherency(const struct fscache_volume *volume, u8 *out);
 const void *larder_cookie_key(struct fscache_cookie *cookie);
 u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len);
+bool larder_cookie_take_write_open(struct fscache_cookie *cookie);
 bool larder_has_readahead_mark(const struct netfs_io_request *rreq, u64 offset);
 u64 larder_readahead_limit(const struct netfs_io_request *rreq);
 bool larder_has_large_folios(const struct netfs_io_request *rreq);
@@ -126,6 +132,14 @@ void larder_count_no_create_space(void);
 void larder_count_culled(void);
 
 /* client.c */
+struct larder_attributes {
+	struct timespec64 mtime;
+	struct timespec64 ctime;
+	loff_t size;
+	u64 nfs_change;
+	bool in_doubt;
+};
+
 typedef void (*larder_download_callback)(struct netfs_io_subrequest *subreq);
 
 bool larder_read_uses_copy(const struct netfs_io_request *rreq,
@@ -134,8 +148,9 @@ int larder_watch_downloads(larder_download_callback callback);
 void larder_unwatch_downloads(larder_download_callback callback);
 bool larder_download_is_uptodate(const struct netfs_io_subrequest *subreq);
 void larder_complete_download(struct netfs_io_subrequest *subreq);
-void larder_invalidate_request(struct netfs_io_request *rreq);
-void larder_cancel_caching(struct netfs_io_request *rreq);
+void larder_store_retry(struct netfs_io_subrequest *subreq, u64 start, u64 end);
+void larder_inode_attributes(struct inode *inode, struct larder_attributes *out);
+bool larder_cancel_caching(struct netfs_io_request *rreq);
 bool larder_would_drop(struct inode *inode);
 u64 larder_9p_opened_path(const struct netfs_io_request *rreq);
 bool larder_smb_was_purged(struct inode *inode);
@@ -170,9 +185,12 @@ struct larder_superblock {
 	u32 refused_files;
 	u8 key_len;
 	u8 key[U8_MAX];
+	u8 coherency_len;
+	u8 coherency[U8_MAX];
 };
 
 ssize_t larder_list_superblocks(struct larder_superblock *found, size_t capacity);
+int larder_resume_open_files(u32 dev);
 
 /* Parameters */
 void larder_params_lock(void);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Finds what fscache gave to each superblock of a network filesystem, without ever waiting. */
+/* Visits the superblocks of network filesystems, without ever waiting for one. */
 
 #include <linux/fs_context.h>
 #include <linux/module.h>
@@ -16,6 +16,7 @@ static void note_volume(struct larder_superblock *out, const struct fscache_volu
 	if (volume && !out->key_len) {
 		out->key_len = volume->key[0];
 		memcpy(out->key, volume->key + 1, out->key_len);
+		out->coherency_len = larder_volume_coherency(volume, out->coherency);
 	}
 }
 
@@ -100,62 +101,160 @@ static const struct client {
 	{ "ceph", examine_inodes },
 };
 
-struct survey {
-	struct larder_superblock *found;
-	size_t capacity;
-	size_t count;
+/* Runs under sb_lock, with s_umount held for reading. To keep that held, it returns true. */
+typedef bool (*visit_fn)(struct super_block *sb, const struct client *client, void *context);
+
+struct walk {
+	visit_fn visit;
+	void *context;
 };
 
-static void survey_type(struct survey *survey, struct file_system_type *type,
-			const struct client *client)
+/* Returns true if the walk is to end. */
+static bool walk_type(struct walk *walk, struct file_system_type *type, const struct client *client)
 {
 	struct super_block *sb;
 
 	hlist_for_each_entry(sb, &type->fs_supers, s_instances) {
-		struct larder_superblock entry = { .dev = sb->s_dev };
-
 		/* A mount, remount or unmount holds this for as long as its server takes. */
 		if (!down_read_trylock(&sb->s_umount))
 			continue;
 		if ((sb->s_flags & (SB_BORN | SB_DYING)) == SB_BORN && sb->s_root &&
-		    client->examine(sb, &entry) && survey->count++ < survey->capacity)
-			survey->found[survey->count - 1] = entry;
+		    walk->visit(sb, client, walk->context))
+			return true;
 		up_read(&sb->s_umount);
 	}
+	return false;
 }
 
 /* Called once by sget_fc(), under sb_lock. The error makes it discard its new superblock. */
-static int survey_all(struct super_block *unused, struct fs_context *fc)
+static int walk_all(struct super_block *unused, struct fs_context *fc)
 {
 	struct file_system_type *type = fc->fs_type;
 
 	guard(rcu)();
 	hlist_for_each_entry_continue_rcu(type, list) {
 		for (size_t i = 0; i < ARRAY_SIZE(clients); i++) {
-			if (!strcmp(type->name, clients[i].name))
-				survey_type(fc->sget_key, type, &clients[i]);
+			if (!strcmp(type->name, clients[i].name) &&
+			    walk_type(fc->sget_key, type, &clients[i]))
+				return -ECANCELED;
 		}
 	}
 	return -ECANCELED;
 }
 
 /*
- * Fills @found, and returns how many entries there are, which may exceed @capacity.
- *
  * iterate_supers_type() would wait for s_umount, and so for dead servers, while
  * sget_fc() is the only other way to sb_lock. Asking get_fs_type() for a client
  * would load its module, so the types are walked from proc, which registers
  * before any of them.
  */
-ssize_t larder_list_superblocks(struct larder_superblock *found, size_t capacity)
+static int walk_superblocks(visit_fn visit, void *context)
 {
-	struct survey survey = { .found = found, .capacity = capacity };
-	struct fs_context fc = { .fs_type = get_fs_type("proc"), .sget_key = &survey, .global = true };
+	struct walk walk = { .visit = visit, .context = context };
+	struct fs_context fc = { .fs_type = get_fs_type("proc"), .sget_key = &walk, .global = true };
 	int error;
 
 	if (!fc.fs_type)
 		return -ENODEV;
-	error = PTR_ERR(sget_fc(&fc, NULL, survey_all));
+	error = PTR_ERR(sget_fc(&fc, NULL, walk_all));
 	module_put(fc.fs_type->owner);
-	return error == -ECANCELED ? (ssize_t)survey.count : error;
+	return error == -ECANCELED ? 0 : error;
+}
+
+struct survey {
+	struct larder_superblock *found;
+	size_t capacity;
+	size_t count;
+};
+
+static bool survey_one(struct super_block *sb, const struct client *client, void *context)
+{
+	struct larder_superblock entry = { .dev = sb->s_dev };
+	struct survey *survey = context;
+
+	if (client->examine(sb, &entry) && survey->count++ < survey->capacity)
+		survey->found[survey->count - 1] = entry;
+	return false;
+}
+
+/* Fills @found, and returns how many entries there are, which may exceed @capacity. */
+ssize_t larder_list_superblocks(struct larder_superblock *found, size_t capacity)
+{
+	struct survey survey = { .found = found, .capacity = capacity };
+
+	return walk_superblocks(survey_one, &survey) ?: (ssize_t)survey.count;
+}
+
+struct choice {
+	dev_t dev;
+	struct super_block *sb;
+};
+
+static bool choose_one(struct super_block *sb, const struct client *client, void *context)
+{
+	struct choice *choice = context;
+
+	/* Without its cache option compiled in, an NFS inode is no netfs_inode. */
+	if (sb->s_dev != choice->dev ||
+	    (client->examine == examine_nfs && !IS_ENABLED(CONFIG_NFS_FSCACHE)))
+		return false;
+	choice->sb = sb;
+	return true;
+}
+
+/* The cookie of a file that is open, and that no cache has looked up. Needs i_lock. */
+static struct fscache_cookie *dormant_cookie(struct inode *inode)
+{
+	struct fscache_cookie *cookie;
+
+	if (inode_state_read(inode) & (I_NEW | I_WILL_FREE | I_FREEING) || !S_ISREG(inode->i_mode))
+		return NULL;
+	cookie = netfs_i_cookie(netfs_inode(inode));
+	if (!cookie || !atomic_read(&cookie->n_active) ||
+	    fscache_cookie_state(cookie) != FSCACHE_COOKIE_STATE_QUIESCENT)
+		return NULL;
+	return cookie;
+}
+
+static void resume_inodes(struct super_block *sb)
+{
+	struct inode *inode, *held = NULL;
+
+	spin_lock(&sb->s_inode_list_lock);
+	list_for_each_entry(inode, &sb->s_inodes, i_sb_list) {
+		struct fscache_cookie *cookie;
+		bool is_new;
+
+		scoped_guard(spinlock, &inode->i_lock) {
+			cookie = dormant_cookie(inode);
+			is_new = inode_state_read(inode) & I_NEW;
+		}
+		/* The reference keeps the cookie, and this place in the list. */
+		if (is_new || (!cookie && !need_resched()) || !igrab(inode))
+			continue;
+		spin_unlock(&sb->s_inode_list_lock);
+		if (cookie) {
+			fscache_use_cookie(cookie, false);
+			fscache_unuse_cookie(cookie, NULL, NULL);
+		}
+		iput(held);
+		held = inode;
+		cond_resched();
+		spin_lock(&sb->s_inode_list_lock);
+	}
+	spin_unlock(&sb->s_inode_list_lock);
+	iput(held);
+}
+
+/* fscache looks a file up only when it is opened. This does so for those that are open already. */
+int larder_resume_open_files(u32 dev)
+{
+	struct choice choice = { .dev = dev };
+	int error = walk_superblocks(choose_one, &choice);
+
+	if (choice.sb) {
+		resume_inodes(choice.sb);
+		up_read(&choice.sb->s_umount);
+	}
+	return error;
 }

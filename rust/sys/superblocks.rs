@@ -3,7 +3,7 @@
 //! What fscache gave to each mounted network filesystem. `superblocks.c` finds it out.
 
 use super::{bindings, file::to_count, memory::gfp};
-use kernel::prelude::*;
+use kernel::{error::to_result, prelude::*};
 
 /// A copy of what was found in one superblock.
 #[repr(transparent)]
@@ -35,6 +35,16 @@ impl Superblock {
     pub(crate) fn volume_key(&self) -> Option<&[u8]> {
         let key = self.0.key.get(..self.0.key_len.into());
         key.filter(|key| !key.is_empty())
+    }
+
+    pub(crate) fn volume_coherency(&self) -> &[u8] {
+        &self.0.coherency[..self.0.coherency_len.into()]
+    }
+
+    /// Has a cache that has just started look up the files that are open, if it is still mounted.
+    pub(crate) fn resume_open_files(&self) -> Result {
+        // SAFETY: Callable in any context that may sleep.
+        to_result(unsafe { bindings::larder_resume_open_files(self.0.dev) })
     }
 
     /// How many of its newest files have a cookie, and how many were refused one.

@@ -7,11 +7,10 @@ use super::Random;
 use crate::platform::prelude::*;
 use crate::store::{
     disk::{Disk, DiskFile, Job, Mode, Pages, Space, Supply, Task, Transfer},
-    format::{FileName, BLOCK},
+    format::{FileName, BLOCK, SECTOR},
     Source,
 };
 
-const SECTOR: usize = 512;
 const BLOCK_LEN: usize = BLOCK as usize;
 static ZEROS: [u8; BLOCK_LEN] = [0; BLOCK_LEN];
 
@@ -133,7 +132,7 @@ pub(crate) enum Action {
     WriteData,
     /// Writing a table, or resizing or removing a file.
     Metadata,
-    /// Wiping the summary of a segment that is being reused.
+    /// Marking a segment as a spare.
     Reuse,
     Sync,
 }
@@ -146,8 +145,8 @@ pub(crate) struct State {
     /// What the cut left. The running store is not told, and goes on with its own copy.
     pub(crate) remains: Option<(Action, Arc<Medium>)>,
     pub(crate) failing: bool,
-    /// The position in a segment of one write that is to fail.
-    pub(crate) bad_write: Option<u64>,
+    /// A byte of a file whose block can be neither read nor written.
+    pub(crate) bad_sector: Option<(FileName, usize)>,
     pub(crate) segment_reads: usize,
     pub(crate) segment_bytes_read: usize,
     /// Of those, the blocks that start with ones.
@@ -217,6 +216,24 @@ impl State {
             .sum()
     }
 
+    fn check_sectors(&self, name: FileName, position: u64, len: usize) -> Result {
+        let blocks = position as usize / BLOCK_LEN..(position as usize + len).div_ceil(BLOCK_LEN);
+        match self.bad_sector {
+            Some((bad, at)) if bad == name && blocks.contains(&(at / BLOCK_LEN)) => Err(EIO),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replaces the sector that holds a byte of a file with noise, as far as the file goes.
+    pub(crate) fn scramble(&mut self, name: FileName, position: usize) -> Result {
+        let noise: [u8; SECTOR] = core::array::from_fn(|_| self.random.next() as u8);
+        let (content, start) = (self.content(name)?, position - position % SECTOR);
+        content.write(
+            start,
+            &noise[..SECTOR.min(content.size.saturating_sub(start))],
+        )
+    }
+
     /// Flips one bit of a file.
     pub(crate) fn flip(&mut self, name: FileName, position: usize) -> Result {
         let content = self.content(name)?;
@@ -241,7 +258,7 @@ impl Medium {
             countdown: None,
             remains: None,
             failing: false,
-            bad_write: None,
+            bad_sector: None,
             segment_reads: 0,
             segment_bytes_read: 0,
             data_bytes_read: 0,
@@ -364,6 +381,7 @@ impl DiskFile for SimulatedFile {
     fn read(&self, position: u64, len: usize) -> Result<Bytes> {
         self.check_alignment(position, len)?;
         let mut state = self.medium.state.lock();
+        state.check_sectors(self.name, position, len)?;
         if self.is_segment() {
             state.segment_reads += 1;
             state.segment_bytes_read += len;
@@ -386,13 +404,11 @@ impl DiskFile for SimulatedFile {
 
     fn write(&self, position: u64, parts: &[&[u8]]) -> Result {
         let mut state = self.medium.state.lock();
-        if state
-            .bad_write
-            .take_if(|bad| self.is_segment() && *bad == position)
-            .is_some()
-        {
-            return Err(EIO);
-        }
+        state.check_sectors(
+            self.name,
+            position,
+            parts.iter().map(|part| part.len()).sum(),
+        )?;
         let content = state.content(self.name)?;
         let mut next = position as usize;
         for part in parts {
@@ -402,7 +418,8 @@ impl DiskFile for SimulatedFile {
         }
         let action = match parts {
             _ if !self.is_segment() => Action::Metadata,
-            [block] if next == content.size && **block == ZEROS => Action::Reuse,
+            // The sequence number follows the checksum.
+            [block] if next == content.size && block[8..16] == [0; 8] => Action::Reuse,
             _ => Action::WriteData,
         };
         state.note(action)

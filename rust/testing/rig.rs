@@ -8,7 +8,7 @@ use crate::store::{
     by_chunk,
     disk::Disk,
     fill,
-    format::BLOCK,
+    format::{Holder, ObjectRecord, PathHashes, BLOCK},
     limits::{Settings, Thresholds},
     read, Identity, Lane, Mount, Object, ReadError, Refusal, Source, Store, Version, Writer,
 };
@@ -21,6 +21,7 @@ pub(crate) fn settings(size: u64, memory: u64) -> Settings {
         blocks: Thresholds::DEFAULT,
         inodes: Thresholds::DEFAULT,
         nocull: false,
+        quota: 0,
     }
 }
 
@@ -50,6 +51,12 @@ impl File {
         file
     }
 
+    /// The same but for its change time.
+    pub(crate) fn touched(mut self) -> Self {
+        self.stamp[ObjectRecord::MTIME_LEN] += 1;
+        self
+    }
+
     pub(crate) fn identity<'a, D: Disk>(
         &'a self,
         store: &Store<D>,
@@ -72,7 +79,7 @@ pub(crate) struct Rig {
     pub(crate) medium: Arc<Medium>,
     pub(crate) store: Arc<Store<SimulatedDisk>>,
     writer: Writer<SimulatedDisk>,
-    mount: Mount,
+    pub(crate) mount: Mount,
 }
 
 impl Rig {
@@ -98,8 +105,21 @@ impl Rig {
             .find_version(self.identity(file), file.version())
     }
 
+    pub(crate) fn pin(&self, file: &File) -> Result {
+        let (holder, path) = (Holder::default(), PathHashes::NONE);
+        (self.store.index).pin(self.identity(file), file.version(), holder, path)
+    }
+
+    /// Whether it has a pin, which protects what is stored of it.
     pub(crate) fn is_pinned(&self, file: &File) -> bool {
-        (self.find(file)).is_some_and(|object| self.store.index.is_pinned(&object))
+        let index = &self.store.index;
+        index
+            .pins
+            .find(self.identity(file).name, |_| true)
+            .is_some()
+            && self
+                .find(file)
+                .is_none_or(|object| index.is_pinned(&object))
     }
 
     /// Lets the writer do what it would without being asked to commit.
@@ -109,6 +129,11 @@ impl Rig {
 
     pub(crate) fn commit(&mut self) {
         self.writer.step(true);
+    }
+
+    /// Does what the writer does when the cache stops.
+    pub(crate) fn close(&mut self) {
+        self.writer.close();
     }
 
     /// Stores `bytes` of a file from `source`, which is indexed like the file.

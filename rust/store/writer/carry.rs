@@ -7,7 +7,8 @@ use crate::platform::prelude::*;
 use crate::store::{
     disk::Disk,
     error::{ReadError, Refusal, Wait},
-    extents::{chunk_blocks, Extent},
+    extents::{blocks_of, chunk_blocks, Extent},
+    format::{SummaryPage, BLOCK},
     gauge::Charge,
     metrics::Count,
     object::Object,
@@ -15,6 +16,7 @@ use crate::store::{
     segments::{Member, Segment},
     staged::Staged,
     streams::Stream,
+    volume::Volume,
 };
 use core::ops::Range;
 
@@ -22,8 +24,10 @@ use core::ops::Range;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Carry {
     Nothing,
-    Pinned,
-    PinnedAndWanted,
+    /// What is pinned, or needed for its volume's reserve.
+    Protected,
+    /// That, and what the policy wants for as long as it fits in so many bytes.
+    ProtectedAndWanted(u64),
 }
 
 /// The old places of what is being carried.
@@ -45,26 +49,72 @@ fn extents_in<'a, D: Disk>(
     })
 }
 
-pub(super) fn pinned_bytes<D: Disk>(store: &Store<D>, segment: &Segment<D::File>) -> u64 {
-    if store.index.pinned_bytes() == 0 {
+/// For each volume met so far, by its number, the bytes that it can still lose.
+struct Surplus(Vec<(u16, u64)>);
+
+impl Surplus {
+    /// Whether an extent has to be kept. If not, it counts as lost from now on.
+    fn protects<D: Disk>(&mut self, store: &Store<D>, object: &Object, extent: Extent) -> bool {
+        let is_pinned = store.index.is_pinned(object);
+        if is_pinned || store.common.allowance.reserved() == 0 {
+            return is_pinned;
+        }
+        if self.0.iter().all(|&(number, _)| number != object.volume) {
+            let surplus = |volume: &Volume| match volume.settings().reserve {
+                0 => u64::MAX,
+                reserve => volume.cached.get().saturating_sub(reserve),
+            };
+            let surplus = store.index.extents.volumes.with(object.volume, surplus);
+            _ = self.0.push((object.volume, surplus.unwrap_or(0)));
+        }
+        let own = self
+            .0
+            .iter_mut()
+            .find(|(number, _)| *number == object.volume);
+        let lose = |(_, surplus): &mut (u16, u64)| {
+            (surplus.checked_sub(extent.len(object.size()).into())).map(|left| *surplus = left)
+        };
+        own.and_then(lose).is_none()
+    }
+}
+
+/// The room that an extent takes in a segment, with its padding and its entry in the summary.
+fn footprint(object: &Object, extent: Extent) -> u64 {
+    const ENTRY: u32 = BLOCK.div_ceil(SummaryPage::CAPACITY as u32);
+    let len = extent.len(object.size());
+    // A large file's data starts and ends at block boundaries.
+    let padded = if Object::is_large(object.size()) {
+        len.next_multiple_of(BLOCK)
+    } else {
+        len
+    };
+    (padded + ENTRY).into()
+}
+
+/// The room that it takes to carry all that is protected in a segment.
+pub(super) fn protected_bytes<D: Disk>(store: &Store<D>, segment: &Segment<D::File>) -> u64 {
+    if !store.index.protects_anything() {
         return 0;
     }
-    let pinned = |member: Member| {
+    let mut surplus = Surplus(Vec::new());
+    let protected = |member: Member| {
         let object = store.index.object_in(member.slot)?;
         let extents = extents_in(store, &object, chunk_blocks(member.chunk), segment.number);
-        let lengths = extents.map(|extent| u64::from(extent.len(object.size())));
-        store.index.is_pinned(&object).then(|| lengths.sum::<u64>())
+        let kept = extents.filter(|&extent| surplus.protects(store, &object, extent));
+        Some(kept.map(|extent| footprint(&object, extent)).sum::<u64>())
     };
-    segment.members().filter_map(pinned).sum()
+    segment.members().filter_map(protected).sum()
 }
 
 /// Copies a victim's data to the carry stream and commits it, or else leaves it all where it was.
+/// After a crash, the copies count only if the victim has been marked as a spare.
 pub(super) fn carry_forward<D: Disk>(
     output: &mut Output<D>,
     victim: &Segment<D::File>,
     carry: Carry,
 ) -> Result {
     let mut moved = Moved::new();
+    output.victim = victim.sequence;
     let result = copy_and_commit(output, victim, carry, &mut moved);
     if result.is_err() {
         // The copies are about to be abandoned, and the victim is still whole.
@@ -81,24 +131,32 @@ fn copy_and_commit<D: Disk>(
     carry: Carry,
     moved: &mut Moved,
 ) -> Result {
-    let (store, mut carried) = (output.store.clone(), 0);
-    for member in victim.members().take_while(|_| carry != Carry::Nothing) {
+    let (store, mut carried, mut surplus) = (output.store.clone(), 0, Surplus(Vec::new()));
+    let mut room_for_wanted = match carry {
+        Carry::Nothing => return Ok(()),
+        Carry::Protected => 0,
+        Carry::ProtectedAndWanted(room) => room,
+    };
+    for member in victim.members() {
         let Some(object) = store.index.object_in(member.slot) else {
             continue;
         };
-        let (pinned, mut verdict) = (store.index.is_pinned(&object), (false, 0));
-        if !pinned && carry == Carry::Pinned {
-            continue;
-        }
+        let mut verdict = (false, 0);
         for extent in extents_in(&store, &object, chunk_blocks(member.chunk), victim.number) {
-            if !pinned && !is_wanted(&store, &object, extent, &mut verdict) {
-                continue;
+            let protected = surplus.protects(&store, &object, extent);
+            if !protected {
+                let wanted =
+                    carry != Carry::Protected && is_wanted(&store, &object, extent, &mut verdict);
+                match room_for_wanted.checked_sub(footprint(&object, extent)) {
+                    Some(left) if wanted => room_for_wanted = left,
+                    _ => continue,
+                }
             }
             store.common.health.writer_is_working();
-            match copy(&store, victim, &object, extent, moved) {
-                Ok(()) => carried += u64::from(extent.len(object.size())),
-                Err(Refusal::Memory) if pinned => return Err(ENOMEM),
-                Err(_) => continue,
+            if copy_what_is_sound(&store, victim, &object, extent, moved, &mut carried).is_err()
+                && protected
+            {
+                return Err(ENOMEM);
             }
             write_closed(output)?;
         }
@@ -146,21 +204,40 @@ fn is_wanted<D: Disk>(
     verdict.0
 }
 
-fn copy<D: Disk>(
+/// Copies an extent but for its damaged blocks, and adds what it has copied to `carried`.
+fn copy_what_is_sound<D: Disk>(
     store: &Store<D>,
     victim: &Segment<D::File>,
     object: &Object,
-    extent: Extent,
+    whole: Extent,
     moved: &mut Moved,
-) -> Result<(), Refusal> {
-    let staged = read_back(store, victim, object, extent).map_err(|error| {
-        match store.note_read_error(victim, error) {
-            ReadError::Memory => Refusal::Memory,
-            _ => Refusal::Disk,
-        }
-    })?;
-    moved.push((*object, extent))?;
-    store.log.append(Stream::Carry, object, &staged)
+    carried: &mut u64,
+) -> Result<(), AllocError> {
+    let (mut next, mut end) = (whole.start(), whole.end());
+    while let Some(extent) = whole.slice(&(next..end)) {
+        let bytes = extent.offset()..extent.offset() + u64::from(extent.len(object.size()));
+        let read = read_back(store, victim, object, extent);
+        (next, end) = match read.map_err(|error| store.note_read_error(victim, error)) {
+            Ok(staged) => {
+                moved.push((*object, extent))?;
+                match store.log.append(Stream::Carry, object, &staged) {
+                    Ok(()) => *carried += staged.len(),
+                    Err(Refusal::Memory) => return Err(AllocError),
+                    Err(_) => break,
+                }
+                (end, whole.end())
+            }
+            Err(ReadError::Checksum(damage)) => {
+                match blocks_of(&damage.within(&bytes, extent.position)) {
+                    lost if lost.start > next => (next, lost.start),
+                    lost => (lost.end.max(next + 1), whole.end()),
+                }
+            }
+            Err(ReadError::Memory) => return Err(AllocError),
+            Err(_) => break,
+        };
+    }
+    Ok(())
 }
 
 fn read_back<D: Disk>(

@@ -3,7 +3,12 @@
 //! Commits. Any part of one may reach the disk without the rest: a summary entry counts only with
 //! its object's record, and data only with its checksum.
 
-use super::reclaim::Reclaim;
+use super::{
+    copies,
+    files::{Files, Tables},
+    open_segment::Unsynced,
+    reclaim::Reclaim,
+};
 use crate::platform::{now, prelude::*, sort, trace};
 use crate::store::{
     catalog::Changes,
@@ -34,17 +39,75 @@ fn write_slots<'a>(file: &impl DiskFile, slots: impl Iterator<Item = (u32, &'a [
     Ok(())
 }
 
+/// A table whose file changes a slot at a time.
+struct Table {
+    name: FileName,
+    size: fn(&mut Tables) -> &mut u64,
+    /// What a commit has taken to write, and has left over if it failed.
+    changes: Option<Changes>,
+}
+
+impl Table {
+    fn write_changes<D: Disk>(&mut self, disk: &D) -> Result<D::File> {
+        let file = disk.open(self.name, Mode::Write)?;
+        if let Some(Changes { records, cleared }) = &mut self.changes {
+            write_slots(
+                &file,
+                records.iter().map(|(slot, record)| (*slot, &record[..])),
+            )?;
+            sort::by_key(cleared, |&slot| slot.into());
+            let blank = &[0; ObjectRecord::SIZE][..];
+            write_slots(&file, cleared.iter().map(|&slot| (slot, blank)))?;
+        }
+        Ok(file)
+    }
+
+    /// Writes the changes to a file that is to have `slots`, and returns it if there were any.
+    fn write<D: Disk>(&mut self, reclaim: &mut Reclaim<D>, slots: u32) -> Result<Option<D::File>> {
+        let (store, size) = (
+            reclaim.output.store.clone(),
+            u64::from(slots) * ObjectRecord::SIZE as u64,
+        );
+        let shrinks = size < *(self.size)(&mut reclaim.output.files.tables);
+        if !shrinks {
+            reclaim.grow_tables(|tables| *(self.size)(tables) = size)?;
+        }
+        let is_idle = |changes: &Changes| changes.records.is_empty() && changes.cleared.is_empty();
+        if !shrinks && self.changes.as_ref().is_none_or(is_idle) {
+            return Ok(None);
+        }
+        store.common.health.writer_is_working();
+        let file = self.write_changes(&store.disk)?;
+        if file.size() > size {
+            file.set_size(size)?;
+        }
+        if !shrinks {
+            return Ok(Some(file));
+        }
+        // Another try would not know that the file was longer.
+        file.sync()?;
+        *(self.size)(&mut reclaim.output.files.tables) = size;
+        Ok(None)
+    }
+}
+
 pub(super) struct Committer<D: Disk> {
     store: Arc<Store<D>>,
-    /// Changes to the objects file that a failed commit has left over.
-    changes: Option<Changes>,
+    objects: Table,
+    pins: Table,
 }
 
 impl<D: Disk> Committer<D> {
     pub(super) fn new(store: &Arc<Store<D>>) -> Self {
+        let table = |name, size| Table {
+            name,
+            size,
+            changes: None,
+        };
         Self {
             store: store.clone(),
-            changes: None,
+            objects: table(FileName::Objects, |tables| &mut tables.objects),
+            pins: table(FileName::Pins, |tables| &mut tables.pins),
         }
     }
 
@@ -66,70 +129,54 @@ impl<D: Disk> Committer<D> {
     fn write_and_sync(&mut self, reclaim: &mut Reclaim<D>) -> Result {
         self.store.log.flush_all_assemblies();
         reclaim.write_all()?;
-        if self.changes.is_some() {
-            let objects = self.write_objects(reclaim)?;
-            self.sync(reclaim, [objects, None])?;
+        if self.objects.changes.is_some() || self.pins.changes.is_some() {
+            self.write_tables_and_sync(reclaim)?;
         }
-        self.changes = Some(self.store.index.take_changes()?);
-        let tables = [self.write_volumes(reclaim)?, self.write_objects(reclaim)?];
-        self.sync(reclaim, tables)
+        self.objects.changes = Some(self.store.index.take_changes()?);
+        self.pins.changes = Some(self.store.index.pins.take_changes()?);
+        // The retry after a failure marks the volumes as changed again.
+        if let Some(bytes) = self.store.volumes.take_changes()? {
+            reclaim.grow_tables(|tables| tables.volumes = bytes.len() as u64)?;
+            copies::write_both(&self.store.disk, FileName::VOLUME_TABLES, &bytes)?;
+        }
+        self.write_tables_and_sync(reclaim)
     }
 
-    /// The retry after a failure marks the volumes as changed again.
-    fn write_volumes(&self, reclaim: &mut Reclaim<D>) -> Result<Option<D::File>> {
-        let Some(bytes) = self.store.volumes.take_changes()? else {
-            return Ok(None);
-        };
-        let size = bytes.len() as u64;
-        reclaim.grow_tables(reclaim.output.files.objects_size, size)?;
-        let file = self.store.disk.open(FileName::Volumes, Mode::Write)?;
-        file.write(0, &[&bytes])?;
-        if file.size() > size {
-            file.set_size(size)?;
+    /// Syncs the segments too. If that fails, the changes stay for another try.
+    fn write_tables_and_sync(&mut self, reclaim: &mut Reclaim<D>) -> Result {
+        let (index, mut files) = (&self.store.index, Vec::new());
+        for (table, slots) in [
+            (&mut self.objects, index.slots()),
+            (&mut self.pins, index.pins.slots()),
+        ] {
+            if let Some(file) = table.write(reclaim, slots)? {
+                files.push(Unsynced::Table(file))?;
+            }
         }
-        Ok(Some(file))
-    }
-
-    /// Writes `self.changes`, and returns the file if there were any.
-    fn write_objects(&mut self, reclaim: &mut Reclaim<D>) -> Result<Option<D::File>> {
-        let size = u64::from(self.store.index.slots()) * ObjectRecord::SIZE as u64;
-        let shrinks = size < reclaim.output.files.objects_size;
-        if !shrinks {
-            reclaim.grow_tables(size, reclaim.output.files.volumes_size)?;
-        }
-        let Some(Changes { records, cleared }) = &mut self.changes else {
-            return Ok(None);
-        };
-        if !shrinks && records.is_empty() && cleared.is_empty() {
-            return Ok(None);
-        }
-        self.store.common.health.writer_is_working();
-        let file = self.store.disk.open(FileName::Objects, Mode::Write)?;
-        write_slots(
-            &file,
-            records.iter().map(|(slot, record)| (*slot, &record[..])),
-        )?;
-        sort::by_key(cleared, |&slot| slot.into());
-        let blank = &[0; ObjectRecord::SIZE][..];
-        write_slots(&file, cleared.iter().map(|&slot| (slot, blank)))?;
-        if file.size() > size {
-            file.set_size(size)?;
-        }
-        if shrinks {
-            // Another try would not know that the file was longer.
-            file.sync()?;
-            reclaim.output.files.objects_size = size;
-        }
-        Ok(Some(file))
-    }
-
-    /// Syncs the segments and `tables`. If that fails, `self.changes` stay for another try.
-    fn sync(&mut self, reclaim: &mut Reclaim<D>, tables: [Option<D::File>; 2]) -> Result {
-        let mut files = Vec::new();
-        (tables.into_iter().flatten()).try_for_each(|file| files.push(new_arc(file)?))?;
         reclaim.output.sync(&Stream::ALL, files)?;
-        if let Some(changes) = self.changes.take() {
-            self.store.index.release_slots(&changes.cleared);
+        if let Some(changes) = self.objects.changes.take() {
+            index.release_slots(&changes.cleared);
+        }
+        if let Some(changes) = self.pins.changes.take() {
+            index.pins.release_slots(&changes.cleared);
+        }
+        Ok(())
+    }
+
+    /// Makes the pins durable, and writes nothing that version 1 would read.
+    pub(super) fn commit_pins(&mut self, files: &mut Files<D>) -> Result {
+        let pins = &self.store.index.pins;
+        // What a failure has left over comes first.
+        for _ in 0..1 + u8::from(self.pins.changes.is_some()) {
+            if self.pins.changes.is_none() {
+                self.pins.changes = Some(pins.take_changes()?);
+            }
+            // Nothing is evicted to make room for them yet.
+            files.tables.pins = u64::from(pins.slots()) * ObjectRecord::SIZE as u64;
+            (self.pins.write_changes(&self.store.disk)?).sync()?;
+            if let Some(changes) = self.pins.changes.take() {
+                pins.release_slots(&changes.cleared);
+            }
         }
         Ok(())
     }

@@ -5,10 +5,11 @@
 use crate::platform::prelude::*;
 use crate::store::{
     disk::{Disk, DiskFile, Mode, Space},
-    format::{FileName, Geometry, ObjectRecord},
+    format::{BadSegments, FileName, Geometry, ObjectRecord},
     health::Condition,
     limits::{geometry_for, Settings},
     parts::Store,
+    pins::Pins,
     policy,
     segments::SegmentFile,
     table::Table,
@@ -17,42 +18,67 @@ use crate::store::{
 /// For the superblock, and for the rounding of the small files to the filesystem's clusters.
 const SMALL_FILES_ALLOWANCE: u64 = 512 << 10;
 
+/// A small file has a slot, and is a member of its segment.
+const SMALL_FILE_MEMORY: usize = Table::SLOT_MEMORY + size_of::<u32>();
+
+/// The segments that stay free for what eviction carries forward.
+pub(super) const RESERVE: u64 = 1;
+
 /// The size of a file with an allowance for its extent tree or indirect blocks.
 pub(super) fn with_overhead(size: u64) -> u64 {
     size + size / 128
+}
+
+/// The sizes of the tables' files.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tables {
+    pub(super) objects: u64,
+    pub(super) pins: u64,
+    /// Of each copy.
+    pub(super) volumes: u64,
+}
+
+impl Tables {
+    pub(super) fn total(&self) -> u64 {
+        self.objects + self.pins + 2 * self.volumes
+    }
 }
 
 pub(super) struct Files<D: Disk> {
     store: Arc<Store<D>>,
     /// Segment files that hold nothing.
     spares: Vec<SegmentFile>,
+    /// Files with a bad sector. They are kept, or the filesystem would hand that out again.
+    bad_segments: BadSegments,
+    /// Those of them that hold nothing any more.
+    set_aside: Vec<SegmentFile>,
     free_numbers: Vec<u32>,
     next_number: u32,
     segment_bytes: u64,
-    pub(super) objects_size: u64,
-    pub(super) volumes_size: u64,
+    pub(super) tables: Tables,
     /// The filesystem when it was last measured, and the disk use that the limits allowed then.
     space: Space,
     limit: u64,
-    /// A lowered `size` does not hold yet, so pinned data may take new files on its way down.
-    pub(super) shrinking: bool,
+    /// A lowered limit has left no reserve, so pinned data may take new files on its way down.
+    pub(super) may_overdraw: bool,
     /// For new segments.
     geometry: Geometry,
 }
 
 impl<D: Disk> Files<D> {
-    pub(super) fn new(store: &Arc<Store<D>>) -> Self {
+    pub(super) fn new(store: &Arc<Store<D>>, bad_segments: BadSegments) -> Self {
         Self {
             store: store.clone(),
             spares: Vec::new(),
+            bad_segments,
+            set_aside: Vec::new(),
             free_numbers: Vec::new(),
             next_number: 0,
             segment_bytes: 0,
-            objects_size: 0,
-            volumes_size: 0,
+            tables: Tables::default(),
             space: Space::default(),
             limit: 0,
-            shrinking: false,
+            may_overdraw: false,
             geometry: Geometry::MIN,
         }
     }
@@ -70,7 +96,7 @@ impl<D: Disk> Files<D> {
     }
 
     pub(super) fn used(&self) -> u64 {
-        let tables = with_overhead(self.objects_size + self.volumes_size);
+        let tables = with_overhead(self.tables.total());
         self.segment_bytes + tables + self.space.directory + SMALL_FILES_ALLOWANCE
     }
 
@@ -86,18 +112,23 @@ impl<D: Disk> Files<D> {
 
     /// Whether what eviction carries forward can have a new segment.
     pub(super) fn can_carry(&self, geometry: Geometry) -> bool {
-        self.shrinking || self.has_room(geometry, 1)
+        self.may_overdraw || self.has_room(geometry, 1)
     }
 
-    /// The segments that stay free for what eviction carries forward. A crash while it does can use
-    /// one up, and with pinned data in every other there would be no way to get it back.
-    pub(super) fn reserve(&self) -> u64 {
-        1 + u64::from(self.store.index.pinned_bytes() > 0)
+    /// How many bytes eviction can be sure to find room for, leaving some for summaries.
+    pub(super) fn room_to_carry(&self) -> u64 {
+        let size = u64::from(self.store.common.allowance.geometry().size());
+        match self.may_overdraw {
+            true => u64::MAX,
+            false => {
+                self.limit.saturating_sub(self.needed()) / with_overhead(size) * (size / 16 * 15)
+            }
+        }
     }
 
     /// Whether fills can have a new segment without evicting.
     pub(super) fn has_room_for_fills(&self, geometry: Geometry) -> bool {
-        self.has_room(geometry, 1 + self.reserve())
+        self.has_room(geometry, 1 + RESERVE)
     }
 
     pub(super) fn spares(&self) -> u64 {
@@ -116,6 +147,7 @@ impl<D: Disk> Files<D> {
             number,
             geometry,
             charge,
+            is_marked_spare: false,
         }
     }
 
@@ -155,7 +187,52 @@ impl<D: Disk> Files<D> {
 
     /// Short of memory to list it, the file stays charged and unused until the next start.
     pub(super) fn put_back(&mut self, file: SegmentFile) {
-        _ = self.spares.push(file);
+        _ = match self.bad_segments.numbers().contains(&file.number) {
+            true => self.set_aside.push(file),
+            false => self.spares.push(file),
+        };
+    }
+
+    pub(super) fn bad_segments(&self) -> BadSegments {
+        self.bad_segments
+    }
+
+    /// Whether that many bad segments leave most of a cache of `size`. With more, it is the whole
+    /// disk that is failing.
+    fn may_set_aside(&self, count: usize, size: u64) -> bool {
+        let largest = self.set_aside.iter().map(|file| file.geometry.size()).max();
+        let each = u64::from(largest.unwrap_or(0).max(self.geometry.size()));
+        count as u64 * each <= (size / 8).max(Geometry::MIN.size().into())
+    }
+
+    /// The list of bad segments with one more, unless that would be too many.
+    pub(super) fn with_bad_segment(&self, number: u32) -> Option<BadSegments> {
+        let list = self.bad_segments.with(number);
+        list.filter(|list| self.may_set_aside(list.numbers().len(), self.limit))
+    }
+
+    /// Sorts the files that hold nothing into spares and others again.
+    pub(super) fn set_bad_segments(&mut self, list: BadSegments) {
+        self.bad_segments = list;
+        self.set_aside
+            .iter_mut()
+            .for_each(|file| file.is_marked_spare = false);
+        let files = [&mut self.spares, &mut self.set_aside].map(core::mem::take);
+        (files.into_iter().flatten()).for_each(|file| self.put_back(file));
+        (self.store.common.allowance).set_bad_segments(list.numbers().len() as u32);
+    }
+
+    pub(super) fn forget_bad_segments(&mut self, is_gone: impl Fn(u32) -> bool) {
+        let mut list = self.bad_segments;
+        list.retain(|number| !is_gone(number));
+        self.set_bad_segments(list);
+    }
+
+    /// Makes spares of the bad segments if they would take too much of a cache of `size`.
+    pub(super) fn fit_bad_segments(&mut self, size: u64) {
+        if !self.may_set_aside(self.set_aside.len(), size) {
+            self.set_bad_segments(BadSegments::NONE);
+        }
     }
 
     /// Finds a file for a new segment, for which there must be room.
@@ -200,6 +277,15 @@ impl<D: Disk> Files<D> {
         Ok(())
     }
 
+    /// Until the segments have been found, only these limits on the disk are known.
+    pub(super) fn publish_for_loading(&self) {
+        (self.store.common.allowance).publish(0, self.most_disk(), self.geometry);
+    }
+
+    fn most_disk(&self) -> u64 {
+        self.settings().max_size().min(self.space.bytes.total)
+    }
+
     /// Tells the rest of the store how things stand.
     pub(super) fn publish(&self) {
         let (store, segment_size) = (&self.store, u64::from(self.geometry.size()));
@@ -219,14 +305,20 @@ impl<D: Disk> Files<D> {
         });
     }
 
-    /// The objects file may take an eighth of the disk, and the objects most of the index.
-    pub(super) fn slot_limit(&self) -> u32 {
-        let disk = self.settings().max_size().min(self.space.bytes.total) / 8;
+    /// Each table may take an eighth of the disk, and together they take most of the index.
+    fn table_limit(&self, memory_per_slot: usize) -> u32 {
         let memory = self.store.common.memory.budget().small_files();
-        // A small file is also a member of its segment.
-        let per_file = (Table::SLOT_MEMORY + size_of::<u32>()) as u64;
-        let slots = (disk / ObjectRecord::SIZE as u64).min(memory / per_file);
+        let slots =
+            (self.most_disk() / 8 / ObjectRecord::SIZE as u64).min(memory / memory_per_slot as u64);
         slots.try_into().unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn slot_limit(&self) -> u32 {
+        self.table_limit(SMALL_FILE_MEMORY)
+    }
+
+    pub(super) fn pin_limit(&self) -> u32 {
+        self.table_limit(SMALL_FILE_MEMORY + Pins::MEMORY)
     }
 
     /// Whether the filesystem, rather than `size`, sets the limit.
@@ -236,8 +328,8 @@ impl<D: Disk> Files<D> {
 
     /// Whether no eviction could make room for a new segment.
     fn is_exhausted(&self) -> bool {
-        let segments = (1 + self.reserve()) * with_overhead(self.geometry.size().into());
-        let kept = self.used() - self.segment_bytes + self.store.index.pinned_bytes();
+        let segments = (1 + RESERVE) * with_overhead(self.geometry.size().into());
+        let kept = self.used() - self.segment_bytes + self.store.index.pins.bytes();
         self.settings().nocull || kept + segments > self.limit
     }
 
@@ -249,7 +341,7 @@ impl<D: Disk> Files<D> {
     /// Works out whether fills are to be taken, now that the limits have been applied.
     pub(super) fn judge_room(&self, index_has_room: bool, has_open_segment: bool) {
         let (settings, health) = (self.settings(), &self.store.common.health);
-        let kept = self.store.index.pinned_bytes();
+        let kept = self.store.index.pins.bytes();
         let can_recycle =
             !settings.nocull && kept + 8 * u64::from(self.geometry.size()) <= self.limit;
         let forbidden = settings.blocks.forbids_storing(self.space.bytes)

@@ -23,6 +23,7 @@ pub(super) fn recover_losses<D: Disk>(output: &mut Output<D>) -> Result {
     );
     // Their names may lead to other files now.
     let files = &mut output.files;
+    files.forget_bad_segments(|number| lost.binary_search(&number).is_ok());
     let deleted = files.delete_spares(0).and_then(|()| files.measure());
     files.publish();
     // Another try has their space, and notes its own cause if it fails.
@@ -43,7 +44,7 @@ fn forget_segments<D: Disk>(output: &mut Output<D>, files: &[u32]) -> u64 {
         if file.is_some_and(|file| files.binary_search(&file).is_ok()) {
             store.common.health.writer_is_working();
             store.log.abandon(&segment);
-            bytes += output.discard(&segment);
+            bytes += output.discard(&segment, false);
         }
     }
     bytes

@@ -9,17 +9,57 @@ use crate::platform::{
 use crate::store::{
     common::Common,
     disk::{Disk, DiskFile, Mode},
+    error::may_be_bad_sector,
     extents::whole_blocks,
-    format::{FileName, Geometry, SummaryEntry, SummaryPage, BLOCK, CHECKSUM},
+    format::{FileName, Geometry, SummaryEntry, SummaryHeader, SummaryPage, BLOCK, CHECKSUM},
     parts::Store,
     segments::{Segment, SegmentFile},
     streams::{Batch, Stream},
 };
 
+/// A segment's file, open for writing.
+pub(super) struct Handle<F> {
+    common: Arc<Common>,
+    number: u32,
+    file: F,
+}
+
+impl<F: DiskFile> Handle<F> {
+    pub(super) fn open<D: Disk<File = F>>(store: &Store<D>, number: u32) -> Result<Self> {
+        Ok(Self {
+            common: store.common.clone(),
+            number,
+            file: store.disk.open(FileName::Segment(number), Mode::Write)?,
+        })
+    }
+
+    fn write(&self, position: u32, parts: &[&[u8]]) -> Result {
+        self.file
+            .write(position.into(), parts)
+            .inspect_err(|&error| {
+                if may_be_bad_sector(error) {
+                    self.common.health.note_failed_write(self.number);
+                }
+            })
+    }
+
+    /// Makes the file's summary void, for good.
+    pub(super) fn mark_spare(&self, geometry: Geometry) -> Result {
+        let mut bytes = Bytes::zeros(BLOCK as usize)?;
+        let page = SummaryPage {
+            secret: self.common.secret,
+            geometry,
+            number: 0,
+        };
+        (page.encode(&mut bytes, SummaryHeader::SPARE, &[])).ok_or(EINVAL)?;
+        self.write(geometry.summary_position(0).ok_or(EINVAL)?, &[&bytes])?;
+        self.file.sync()
+    }
+}
+
 /// The write of one batch, which any thread may do.
 pub(super) struct Write<F> {
-    common: Arc<Common>,
-    file: Arc<F>,
+    handle: Arc<Handle<F>>,
     batch: Arc<Batch<F>>,
 }
 
@@ -34,15 +74,15 @@ impl<F: DiskFile> Write<F> {
         for (block, position) in blocks.zip(batch.range.clone().step_by(BLOCK as usize)) {
             sums.extend_from_slice(&batch.segment.checksum(position, block))?;
         }
-        self.file.write(batch.range.start.into(), &parts)?;
-        self.common.health.writer_is_working();
+        self.handle.write(batch.range.start, &parts)?;
+        self.handle.common.health.writer_is_working();
         Ok(sums)
     }
 }
 
 /// The write of some checksums or summary pages, which any thread may do.
 pub(super) struct MetadataWrite<F> {
-    file: Arc<F>,
+    handle: Arc<Handle<F>>,
     position: u32,
     bytes: Bytes,
     then_sync: bool,
@@ -50,11 +90,26 @@ pub(super) struct MetadataWrite<F> {
 
 impl<F: DiskFile> MetadataWrite<F> {
     pub(super) fn run(self) -> Result {
-        self.file.write(self.position.into(), &[&self.bytes])?;
+        self.handle.write(self.position, &[&self.bytes])?;
         if self.then_sync {
-            self.file.sync()?;
+            self.handle.file.sync()?;
         }
         Ok(())
+    }
+}
+
+/// A file that a commit has to sync, which any thread may do.
+pub(super) enum Unsynced<F> {
+    Table(F),
+    Segment(Arc<Handle<F>>),
+}
+
+impl<F: DiskFile> Unsynced<F> {
+    pub(super) fn sync(self) -> Result {
+        match self {
+            Self::Table(file) => file.sync(),
+            Self::Segment(handle) => handle.file.sync(),
+        }
     }
 }
 
@@ -65,9 +120,9 @@ pub(super) type Phases<F> = [Vec<MetadataWrite<F>>; 2];
 pub(super) struct OpenSegment<D: Disk> {
     pub(super) segment: Arc<Segment<D::File>>,
     pub(super) stream: Stream,
-    name: FileName,
+    number: u32,
     /// Held only from a write until its commit, so that an idle cache allows `remount,ro`.
-    handle: Option<Arc<D::File>>,
+    handle: Option<Arc<Handle<D::File>>>,
     /// Those that no summary page has yet.
     entries: Vec<SummaryEntry>,
     /// Whether any of those overrides an entry that may be on the disk.
@@ -85,14 +140,12 @@ impl<D: Disk> OpenSegment<D> {
     pub(super) fn new(store: &Store<D>, batch: &Batch<D::File>, file: SegmentFile) -> Result<Self> {
         let (name, geometry) = (FileName::Segment(file.number), file.geometry);
         let checksums = Bytes::zeros(geometry.data_start() as usize)?;
-        let handle = new_arc(store.disk.open(name, Mode::Write)?)?;
-        if handle.size() == u64::from(geometry.size()) {
+        let handle = new_arc(Handle::open(store, file.number)?)?;
+        if handle.file.size() != u64::from(geometry.size()) {
+            handle.file.allocate(geometry.size().into())?;
+        } else if !file.is_marked_spare {
             // After a crash, the old summary would describe data that has been overwritten.
-            let blank = checksums.get(..BLOCK as usize).ok_or(EINVAL)?;
-            handle.write(geometry.summary_position(0).ok_or(EINVAL)?.into(), &[blank])?;
-            handle.sync()?;
-        } else {
-            handle.allocate(geometry.size().into())?;
+            handle.mark_spare(geometry)?;
         }
         let reader = new_arc(store.disk.open(name, Mode::Read)?)?;
         store.segments.change(&batch.segment, |state| {
@@ -101,7 +154,7 @@ impl<D: Disk> OpenSegment<D> {
         Ok(Self {
             segment: batch.segment.clone(),
             stream: batch.stream,
-            name,
+            number: file.number,
             handle: Some(handle),
             entries: Vec::new(),
             replaces: false,
@@ -112,10 +165,10 @@ impl<D: Disk> OpenSegment<D> {
         })
     }
 
-    fn handle(&mut self, disk: &D) -> Result<&Arc<D::File>> {
+    fn handle(&mut self, store: &Store<D>) -> Result<&Arc<Handle<D::File>>> {
         let handle = match self.handle.take() {
             Some(handle) => handle,
-            None => new_arc(disk.open(self.name, Mode::Write)?)?,
+            None => new_arc(Handle::open(store, self.number)?)?,
         };
         Ok(self.handle.insert(handle))
     }
@@ -126,8 +179,7 @@ impl<D: Disk> OpenSegment<D> {
         batch: &Arc<Batch<D::File>>,
     ) -> Result<Write<D::File>> {
         Ok(Write {
-            common: store.common.clone(),
-            file: self.handle(&store.disk)?.clone(),
+            handle: self.handle(store)?.clone(),
             batch: batch.clone(),
         })
     }
@@ -152,8 +204,13 @@ impl<D: Disk> OpenSegment<D> {
     }
 
     /// Adds the writes of the checksums and summary pages for all the data so far. Unless they all
-    /// succeed, the segment must be abandoned.
-    pub(super) fn summarise(&mut self, store: &Store<D>, phases: &mut Phases<D::File>) -> Result {
+    /// succeed, the segment must be abandoned. `source` is as in a [`SummaryHeader`].
+    pub(super) fn summarise(
+        &mut self,
+        store: &Store<D>,
+        source: u64,
+        phases: &mut Phases<D::File>,
+    ) -> Result {
         if self.entries.is_empty() {
             return Ok(());
         }
@@ -174,16 +231,17 @@ impl<D: Disk> OpenSegment<D> {
         let count = self.entries.len().div_ceil(SummaryPage::CAPACITY);
         let mut pages = Bytes::zeros(count * BLOCK as usize)?;
         let contents = (self.summary_pages..).zip(self.entries.chunks(SummaryPage::CAPACITY));
-        for (out, (page, entries)) in pages.rchunks_mut(BLOCK as usize).zip(contents) {
-            SummaryPage::encode(
-                out,
-                store.common.secret,
-                segment.geometry,
-                page,
-                segment.sequence,
-                entries,
-            )
-            .ok_or(EINVAL)?;
+        let header = SummaryHeader {
+            sequence: segment.sequence,
+            source,
+        };
+        for (out, (number, entries)) in pages.rchunks_mut(BLOCK as usize).zip(contents) {
+            let page = SummaryPage {
+                secret: store.common.secret,
+                geometry: segment.geometry,
+                number,
+            };
+            page.encode(out, header, entries).ok_or(EINVAL)?;
         }
         let total = self.summary_pages + count as u32;
         let position = segment
@@ -191,10 +249,11 @@ impl<D: Disk> OpenSegment<D> {
             .summary_position(total - 1)
             .filter(|&position| position >= written);
 
-        let replaces = core::mem::take(&mut self.replaces);
-        let file = self.handle(&store.disk)?;
+        // Entries that have a source count only after a sync.
+        let replaces = core::mem::take(&mut self.replaces) && source == 0;
+        let handle = self.handle(store)?;
         let write = |position, bytes, then_sync| MetadataWrite {
-            file: file.clone(),
+            handle: handle.clone(),
             position,
             bytes,
             then_sync,
@@ -210,8 +269,8 @@ impl<D: Disk> OpenSegment<D> {
     }
 
     /// The file, if it has been written to since it was last synced.
-    pub(super) fn unsynced_file(&self) -> Option<&Arc<D::File>> {
-        self.handle.as_ref()
+    pub(super) fn unsynced_file(&self) -> Option<Unsynced<D::File>> {
+        self.handle.clone().map(Unsynced::Segment)
     }
 
     /// Notes that what has been summarised is durable. Returns the file's disk space if there was
@@ -219,7 +278,7 @@ impl<D: Disk> OpenSegment<D> {
     pub(super) fn note_synced(&mut self) -> Option<u64> {
         let handle = self.handle.take()?;
         self.committed = self.summarised;
-        Some(handle.allocated())
+        Some(handle.file.allocated())
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -4,14 +4,15 @@
 
 use super::{
     files::Files,
-    open_segment::{MetadataWrite, OpenSegment, Write},
+    open_segment::{Handle, MetadataWrite, OpenSegment, Unsynced, Write},
 };
 use crate::platform::{cond_resched, now, prelude::*, SECOND};
 use crate::store::{
-    disk::{Disk, DiskFile},
+    disk::Disk,
+    format::BadSegments,
     parallel,
     parts::Store,
-    segments::Segment,
+    segments::{Segment, SegmentFile},
     streams::{Batch, Stream},
 };
 
@@ -35,17 +36,20 @@ pub(super) struct Output<D: Disk> {
     /// Segments that are being written, or await a commit.
     open: Vec<OpenSegment<D>>,
     depth: usize,
+    /// The sequence number of the segment whose data the carry stream is taking.
+    pub(super) victim: u64,
     /// Whether a sync has covered file data since this was last cleared.
     pub(super) has_synced_data: bool,
 }
 
 impl<D: Disk> Output<D> {
-    pub(super) fn new(store: &Arc<Store<D>>) -> Self {
+    pub(super) fn new(store: &Arc<Store<D>>, bad_segments: BadSegments) -> Self {
         Self {
             store: store.clone(),
-            files: Files::new(store),
+            files: Files::new(store, bad_segments),
             open: Vec::new(),
             depth: FIRST_DEPTH,
+            victim: 0,
             has_synced_data: false,
         }
     }
@@ -76,7 +80,7 @@ impl<D: Disk> Output<D> {
             }
             if self.index_of(&batch.segment).is_none() && !self.open_segment(batch)? {
                 if writes.is_empty() {
-                    return Ok(self.lacks_file(batch));
+                    return self.lacks_file(batch);
                 }
                 break;
             }
@@ -126,12 +130,16 @@ impl<D: Disk> Output<D> {
     }
 
     /// Asks for an eviction if that could give the batch a file, and otherwise drops its segment.
-    fn lacks_file(&mut self, batch: &Batch<D::File>) -> Progress<D::File> {
-        if batch.stream != Stream::Carry && !self.has_room_for(batch) {
-            return Progress::NeedsRoom(batch.segment.clone());
+    fn lacks_file(&mut self, batch: &Batch<D::File>) -> Result<Progress<D::File>> {
+        // Failing puts what was being carried back in its old place.
+        if batch.stream == Stream::Carry {
+            return Err(ENOSPC);
+        }
+        if !self.has_room_for(batch) {
+            return Ok(Progress::NeedsRoom(batch.segment.clone()));
         }
         self.abandon(&batch.segment);
-        Progress::Made
+        Ok(Progress::Made)
     }
 
     fn adjust_depth(&mut self, count: usize, took: u64) {
@@ -164,7 +172,12 @@ impl<D: Disk> Output<D> {
         let mut phases = [Vec::new(), Vec::new()];
         for open in &mut self.open {
             if open.is_due() || streams.contains(&open.stream) {
-                open.summarise(&self.store, &mut phases)?;
+                let source = if open.stream == Stream::Carry {
+                    self.victim
+                } else {
+                    0
+                };
+                open.summarise(&self.store, source, &mut phases)?;
             }
         }
         for writes in phases {
@@ -181,12 +194,11 @@ impl<D: Disk> Output<D> {
 
     /// Makes what `streams` have summarised durable, and some other `files` with it. Side by side,
     /// the syncs share the commits of the filesystem's journal.
-    pub(super) fn sync(&mut self, streams: &[Stream], mut files: Vec<Arc<D::File>>) -> Result {
+    pub(super) fn sync(&mut self, streams: &[Stream], mut files: Vec<Unsynced<D::File>>) -> Result {
         let is_chosen = |open: &OpenSegment<D>| streams.contains(&open.stream);
         let chosen = self.open.iter().filter(|open| is_chosen(open));
-        (chosen.filter_map(OpenSegment::unsynced_file))
-            .try_for_each(|file| files.push(file.clone()))?;
-        self.run_all(files, |file| file.sync())?;
+        (chosen.filter_map(OpenSegment::unsynced_file)).try_for_each(|file| files.push(file))?;
+        self.run_all(files, Unsynced::sync)?;
         for open in self.open.iter_mut().filter(|open| is_chosen(open)) {
             if let Some(allocated) = open.note_synced() {
                 self.has_synced_data = true;
@@ -211,7 +223,7 @@ impl<D: Disk> Output<D> {
         }
         match open.filter(|_| committed.is_some()) {
             Some(mut open) => open.finish(&self.store),
-            None => _ = self.discard(segment),
+            None => _ = self.discard(segment, false),
         }
     }
 
@@ -227,8 +239,20 @@ impl<D: Disk> Output<D> {
         }
     }
 
+    /// Marks a segment's file as a spare, so that no later start finds its data there.
+    pub(super) fn mark_spare(&self, segment: &Segment<D::File>) -> Result {
+        let number = segment.file_number().ok_or(EINVAL)?;
+        let marked = Handle::open(&*self.store, number)?.mark_spare(segment.geometry);
+        // One that is set aside is never overwritten, so it may as well be found again.
+        let is_bad = self.files.bad_segments().numbers().contains(&number);
+        if is_bad {
+            self.store.common.health.take_suspect();
+        }
+        marked.or_else(|error| is_bad.then_some(()).ok_or(error))
+    }
+
     /// Forgets a segment and its data, keeps its file as a spare, and returns the bytes lost.
-    pub(super) fn discard(&mut self, segment: &Segment<D::File>) -> u64 {
+    pub(super) fn discard(&mut self, segment: &Segment<D::File>, is_marked_spare: bool) -> u64 {
         let mut bytes = 0;
         for member in segment.members() {
             bytes += self.store.index.forget_member(member, segment.number, 0);
@@ -237,7 +261,10 @@ impl<D: Disk> Output<D> {
         self.open
             .retain(|open| open.segment.sequence != segment.sequence);
         if let Some(file) = self.store.segments.remove(segment) {
-            self.files.put_back(file);
+            self.files.put_back(SegmentFile {
+                is_marked_spare,
+                ..file
+            });
         }
         self.store.blocks.forget(segment);
         bytes

@@ -4,13 +4,14 @@
 //! waited for: one whose segment is overwritten under it fails its checksum, and goes to the server.
 
 use super::{
-    carry::{carry_forward, pinned_bytes, Carry},
-    files::{with_overhead, Files},
+    carry::{carry_forward, protected_bytes, Carry},
+    files::{with_overhead, Files, Tables, RESERVE},
     output::{Output, Progress},
 };
 use crate::platform::{now, prelude::*, trace};
 use crate::store::{
     disk::Disk,
+    format::BadSegments,
     limits::{geometry_for, high_water, Settings},
     metrics::{Count, Timed, Timer},
     parts::Store,
@@ -23,13 +24,13 @@ use crate::store::{
 enum Goal {
     /// Takes only segments with nothing in them.
     Tidy,
-    /// Room for a new segment. Carries what is pinned or what the policy wants.
+    /// Room for a new segment. Carries what is protected or what the policy wants.
     Room,
-    /// Room in the index. Carries what is pinned.
+    /// Room in the index. Carries what is protected.
     Index,
-    /// A hard cap. Carries what is pinned, unless nothing else is left to take.
+    /// A hard cap. Carries what is protected, unless nothing else is left to take.
     Cap,
-    /// Giving something back when nothing can be written. Passes over anything pinned.
+    /// Giving something back when nothing can be written. Passes over anything protected.
     Release,
 }
 
@@ -38,7 +39,7 @@ enum Outcome {
     Reached,
     /// No segment is sealed.
     NoVictim,
-    AllPinned,
+    AllProtected,
 }
 
 /// The output, with the means to make room for it.
@@ -50,10 +51,10 @@ pub(super) struct Reclaim<D: Disk> {
 }
 
 impl<D: Disk> Reclaim<D> {
-    pub(super) fn new(store: &Arc<Store<D>>, on_cull: fn()) -> Self {
+    pub(super) fn new(store: &Arc<Store<D>>, bad_segments: BadSegments, on_cull: fn()) -> Self {
         Self {
             store: store.clone(),
-            output: Output::new(store),
+            output: Output::new(store, bad_segments),
             on_cull,
         }
     }
@@ -71,8 +72,7 @@ impl<D: Disk> Reclaim<D> {
             Progress::NeedsRoom(segment) => {
                 // What is carried must go to segments that suit the limit as it is now.
                 self.output.files.publish();
-                let segments = 1 + self.output.files.reserve();
-                if !self.make_room(segments * with_overhead(segment.geometry.size().into()))? {
+                if !self.make_room((1 + RESERVE) * with_overhead(segment.geometry.size().into()))? {
                     self.output.files.note_room(false);
                     self.output.abandon(&segment);
                 }
@@ -99,17 +99,16 @@ impl<D: Disk> Reclaim<D> {
         Ok(outcome == Outcome::Reached)
     }
 
-    /// Makes room for the tables to reach these sizes, and still leave eviction its reserve.
-    pub(super) fn grow_tables(&mut self, objects_size: u64, volumes_size: u64) -> Result {
-        let files = &self.output.files;
-        let growth =
-            (objects_size + volumes_size).saturating_sub(files.objects_size + files.volumes_size);
+    /// Makes room for the tables to grow, and still leave eviction its reserve.
+    pub(super) fn grow_tables(&mut self, change: impl FnOnce(&mut Tables)) -> Result {
+        let (files, mut tables) = (&self.output.files, self.output.files.tables);
+        change(&mut tables);
+        let growth = tables.total().saturating_sub(files.tables.total());
         if growth > 0 {
-            let reserve = files.reserve() * u64::from(geometry_for(files.limit()).size());
+            let reserve = RESERVE * u64::from(geometry_for(files.limit()).size());
             self.make_room(with_overhead(growth + reserve))?;
         }
-        let files = &mut self.output.files;
-        (files.objects_size, files.volumes_size) = (objects_size, volumes_size);
+        self.output.files.tables = tables;
         self.enforce_size()
     }
 
@@ -119,13 +118,21 @@ impl<D: Disk> Reclaim<D> {
         if files.used() <= size {
             return Ok(());
         }
+        files.fit_bad_segments(size);
         files.delete_spares(0)?;
-        let reserve = with_overhead(geometry_for(size).size().into());
-        files.shrinking = files.needed() > size;
-        let evicted = self.evict_any(Goal::Cap, &|files| files.needed() + reserve <= size);
-        self.output.files.shrinking = false;
-        evicted?;
+        let reserve = RESERVE * with_overhead(geometry_for(size).size().into());
+        self.evict_any(Goal::Cap, &|files| files.needed() + reserve <= size)?;
         self.output.files.delete_spares(0)
+    }
+
+    /// Gets back a reserve that a lowered limit has taken. Left until the next fill, that could
+    /// pass the limit after it had come to hold.
+    pub(super) fn restore_reserve(&mut self) -> Result {
+        if self.store.index.protects_anything() && self.output.files.room_to_carry() == 0 {
+            let size = self.store.common.allowance.geometry().size();
+            self.make_room(RESERVE * with_overhead(size.into()))?;
+        }
+        self.enforce_size()
     }
 
     /// Keeps an index that is being rebuilt under `memory`, without writing anything.
@@ -193,18 +200,13 @@ impl<D: Disk> Reclaim<D> {
         if !reached(&self.output.files) {
             self.output.finish_sealed()?;
         }
-        // By then every segment has been offered, and what is left is pinned.
+        // By then every segment has been offered twice, and what is left is protected.
         let segments = store.segments.count();
         let mut patience = 2 * segments + 4;
         while !reached(&self.output.files) {
-            let carry = match goal {
-                Goal::Cap if patience == 0 => Carry::Nothing,
-                _ if patience == 0 => return Ok(Outcome::AllPinned),
-                Goal::Tidy | Goal::Release => Carry::Nothing,
-                Goal::Index | Goal::Cap => Carry::Pinned,
-                Goal::Room => Carry::PinnedAndWanted,
-            };
-            patience = patience.saturating_sub(1);
+            if patience == 0 && goal != Goal::Cap {
+                return Ok(Outcome::AllProtected);
+            }
             let number = store.policy.with(|policy| match goal {
                 Goal::Tidy => policy.empty_segment(),
                 _ => policy.victim(),
@@ -212,37 +214,62 @@ impl<D: Disk> Reclaim<D> {
             let Some(victim) = number.and_then(|number| store.segments.get(number)) else {
                 return Ok(Outcome::NoVictim);
             };
-            let pinned = pinned_bytes(&store, &victim);
-            let is_kept = match carry {
-                Carry::Nothing => goal == Goal::Release && pinned > 0,
-                // A crash can use up the reserve. Any segment with nothing pinned restores it.
-                _ if !self
-                    .output
-                    .files
-                    .can_carry(store.common.allowance.geometry()) =>
-                {
-                    pinned > 0 && patience > segments
+            // Without a reserve, any segment with nothing protected brings it back. Only a lowered
+            // limit can leave neither.
+            let files = &mut self.output.files;
+            files.may_overdraw = match goal {
+                Goal::Cap if files.needed() > store.common.allowance.settings().max_size() => true,
+                _ => {
+                    patience <= segments
+                        && store.index.protects_anything()
+                        && files.room_to_carry() == 0
                 }
-                // Copying it would gain next to nothing.
-                _ => pinned >= u64::from(victim.geometry.size()) * 13 / 16,
             };
-            let spare = || store.policy.with(|policy| policy.spare(victim.number));
-            if is_kept {
-                spare();
-            } else {
-                self.evict(&victim, carry).inspect_err(|_| spare())?;
+            let carry = match patience {
+                0 => Some(Carry::Nothing),
+                _ => self.plan(&victim, goal),
+            };
+            patience = patience.saturating_sub(1);
+            let result = carry.map(|carry| self.evict(&victim, carry, goal));
+            self.output.files.may_overdraw = false;
+            if store
+                .segments
+                .get(victim.number)
+                .is_some_and(|kept| kept.sequence == victim.sequence)
+            {
+                store.policy.with(|policy| policy.spare(victim.number));
             }
+            result.unwrap_or(Ok(()))?;
         }
         Ok(Outcome::Reached)
     }
 
-    fn evict(&mut self, victim: &Segment<D::File>, carry: Carry) -> Result {
+    /// What to carry out of a victim, or `None` if it had better stay.
+    fn plan(&self, victim: &Segment<D::File>, goal: Goal) -> Option<Carry> {
+        let protected = protected_bytes(&self.store, victim);
+        let files = &self.output.files;
+        // With more, copying would gain next to nothing.
+        let is_worth_it = protected < u64::from(victim.geometry.size()) * 13 / 16;
+        let room_left = (files.room_to_carry().checked_sub(protected)).filter(|_| is_worth_it);
+        match goal {
+            Goal::Tidy | Goal::Release => (protected == 0).then_some(Carry::Nothing),
+            Goal::Room if !files.may_overdraw => room_left.map(Carry::ProtectedAndWanted),
+            Goal::Room | Goal::Index | Goal::Cap => room_left.map(|_| Carry::Protected),
+        }
+    }
+
+    fn evict(&mut self, victim: &Segment<D::File>, carry: Carry, goal: Goal) -> Result {
         let (common, mut timer, mut evicted) = (&self.store.common, Timer::new(now()), 0);
         let metrics = &common.metrics;
         trace::evict_start(|| (metrics.trace_id(&mut timer), 0, Ok(())));
-        let result = carry_forward(&mut self.output, victim, carry);
+        let mut result = carry_forward(&mut self.output, victim, carry);
         if result.is_ok() {
-            evicted = self.output.discard(victim);
+            // This ends the eviction: a start would find the victim whole, and not the copies.
+            let may_write = goal != Goal::Release;
+            if may_write {
+                result = self.output.mark_spare(victim);
+            }
+            evicted = self.output.discard(victim, may_write && result.is_ok());
             metrics.add(Count::EvictedBytes, evicted);
             metrics.add(Count::EvictedSegments, 1);
             (self.on_cull)();

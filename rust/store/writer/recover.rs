@@ -3,87 +3,65 @@
 //! Starting: the index is rebuilt from the records and the summaries, without reading file data.
 //! Whatever is damaged or unreadable is simply absent, so a crash needs nothing special.
 
-use super::{files::Files, reclaim::Reclaim};
+use super::{commit::Committer, copies, files::Files, reclaim::Reclaim};
 use crate::platform::{atomic::Release, cond_resched, prelude::*, random, sort};
 use crate::store::{
     disk::{Disk, DiskFile, Mode},
     extents::Extent,
     format::{
-        FileName, Geometry, ObjectRecord, Secret, SummaryEntry, SummaryPage, Superblock,
-        VolumeRecord, BLOCK, VERSION,
+        FileName, Geometry, Holder, ObjectRecord, PathHashes, PinRecord, Secret, SegmentUse,
+        SummaryEntry, SummaryPage, BLOCK,
     },
     parallel,
     parts::Store,
     policy::Lane,
-    segments::{Member, Segment, SegmentFile},
-    volumes::Volume,
+    scan::{unless_damaged, TableReader},
+    segments::{Segment, SegmentFile},
+    volume::Volume,
 };
 
 /// How many segments are read at once.
 const DEPTH: usize = 32;
-/// How much of a table one read takes.
-const TABLE_READ: usize = 256 << 10;
 /// The pages in each read of a summary. Few summaries are longer than the first reads, which are
 /// made for [`DEPTH`] segments at once and have to fit in the smallest `memory`.
-const FIRST_SUMMARY_READS: &[u32] = &[2, 4, 16];
+const FIRST_SUMMARY_READS: &[u32] = &[4, 4, 16];
 const LATER_SUMMARY_READS: &[u32] = &[64];
+/// So many pins of version 1 are converted between two writes.
+const CONVERTED_AT_ONCE: usize = 1024;
 
-/// Turns a failure into an absence, unless it is one that says nothing about the file.
-fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if [ENOMEM, EACCES, EPERM, ENFILE, EINTR].contains(&error) => Err(error),
-        result => Ok(result.ok()),
-    }
-}
-
-/// Reads the superblock's secret, or empties the cache if there is no sound one.
-pub(super) fn read_superblock(disk: &impl Disk) -> Result<Option<Secret>> {
-    let found = match disk.open(FileName::Superblock, Mode::Read) {
-        // An error here may pass, and is no reason to throw the cache away.
-        Ok(file) => Superblock::parse(&file.read(0, Superblock::SIZE)?),
-        Err(error) => unless_damaged(Err(error))?,
-    };
-    if let Some(superblock) = found {
-        if superblock.is_supported() {
-            return Ok(Some(superblock.secret));
-        }
-        pr_err!(
-            "the cache has a newer format (version {}, features {:#x}) than this module (version {VERSION}); upgrade the module or use another directory\n",
-            superblock.version,
-            superblock.incompatible_features
-        );
-        return Err(EPROTO);
-    }
-    let names = disk.list()?;
-    if !names.is_empty() {
-        pr_warn!("the cache's superblock is damaged or missing; starting with an empty cache\n");
-    }
-    names.iter().try_for_each(|&name| disk.remove(name))?;
-    Ok(None)
-}
-
-pub(super) fn write_superblock(disk: &impl Disk, secret: Secret) -> Result {
-    let file = disk.open(FileName::Superblock, Mode::Write)?;
-    file.write(0, &[&Superblock::new(secret).encode().ok_or(EINVAL)?])?;
-    file.sync()
-}
-
-/// Rebuilds the index of a store that is still empty.
-pub(super) fn rebuild<D: Disk>(reclaim: &mut Reclaim<D>) -> Result {
+/// Rebuilds the index of a store that is still empty. With `converter`, the cache is of version 1,
+/// and its pins are turned from flags into records.
+pub(super) fn rebuild<D: Disk>(
+    reclaim: &mut Reclaim<D>,
+    converter: Option<&mut Committer<D>>,
+) -> Result {
     let (store, files) = (&*reclaim.output.store.clone(), &mut reclaim.output.files);
     files.measure()?;
+    files.publish_for_loading();
     store.index.limit_slots(files.slot_limit());
-    files.volumes_size = load_volumes(store)?;
-    files.objects_size = load_objects(store, files.slot_limit())?;
+    store.index.limit_pins(files.pin_limit());
+    files.tables.volumes = copies::load_volumes(store)?;
+    match converter {
+        // A conversion that was interrupted starts again.
+        Some(_) => _ = store.disk.remove(FileName::Pins),
+        None => files.tables.pins = load_pins(store, files.pin_limit())?,
+    }
+    reclaim.output.files.tables.objects = load_objects(reclaim, converter)?;
+
+    let files = &mut reclaim.output.files;
     let segments = find_segments(store, files)?;
     files.measure()?;
+    let exists = |sequence| {
+        let key = Found::<D::File>::order_of(SegmentUse::Known(sequence));
+        segments.binary_search_by_key(&key, Found::order).is_ok()
+    };
     for group in segments.chunks(DEPTH) {
         let summaries = read_each(store, group, |found| {
-            found.read_summary(0, FIRST_SUMMARY_READS)
+            found.read_summary(Position::default(), FIRST_SUMMARY_READS)
         })?;
         for (found, start) in group.iter().zip(summaries) {
             reclaim.output.files.publish();
-            replay(store, found, start?)?;
+            replay(store, found, start?, exists)?;
             reclaim.shed_index()?;
         }
     }
@@ -91,89 +69,159 @@ pub(super) fn rebuild<D: Disk>(reclaim: &mut Reclaim<D>) -> Result {
     (store.common).skip_ids_to(store.common.new_id().saturating_add(random() >> 32));
 
     for object in (0..store.index.slots()).filter_map(|slot| store.index.object_in(slot)) {
-        store.index.remove_if_unused(&object);
+        store.index.settle(&object);
         cond_resched();
     }
     Ok(())
 }
 
 /// Calls `visit` with the first `limit` slots of a table, and returns the size of its file.
-fn scan_table(
-    disk: &impl Disk,
+fn load_table<D: Disk>(
+    store: &Store<D>,
     name: FileName,
-    slot_size: usize,
     limit: u32,
-    mut visit: impl FnMut(u32, &[u8]) -> Result,
+    mut visit: impl FnMut(u32, Option<&[u8]>) -> Result,
 ) -> Result<u64> {
-    let Some(file) = unless_damaged(disk.open(name, Mode::Read))? else {
+    let Some(reader) = TableReader::open(&store.disk, name, ObjectRecord::SIZE)? else {
         // It may be something other than a file.
-        _ = disk.remove(name);
+        _ = store.disk.remove(name);
         return Ok(0);
     };
-    let end = file.size().min(u64::from(limit) * slot_size as u64);
-    for position in (0..end).step_by(TABLE_READ) {
-        let len = (end - position).min(TABLE_READ as u64) as usize;
-        let bytes = unless_damaged(file.read(position, len))?.unwrap_or_default();
-        let first = (position / slot_size as u64) as u32;
-        (first..)
-            .zip(bytes.chunks_exact(slot_size))
-            .try_for_each(|(slot, bytes)| visit(slot, bytes))?;
-        cond_resched();
+    let mut unreadable = 0;
+    reader.scan(0..limit, |slot, bytes| {
+        unreadable += u32::from(bytes.is_none());
+        visit(slot, bytes)
+    })?;
+    if unreadable > 0 {
+        pr_warn!(
+            "cannot read {unreadable} records in the cache's {}; going on without them\n",
+            format_args!("{name}")
+        );
     }
-    Ok(file.size())
+    Ok(reader.size().min(1 << 48))
+}
+
+/// Has the next commit cut a table's file if it is longer than its `slots`.
+fn note_excess<D: Disk>(store: &Store<D>, size: u64, slots: u32) -> u64 {
+    if size > u64::from(slots) * ObjectRecord::SIZE as u64 {
+        store.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
+    }
+    size
+}
+
+/// Spares a search for each record, as neighbours are mostly of one volume.
+#[derive(Default)]
+struct LatestVolume(Option<(u64, Option<Arc<Volume>>)>);
+
+impl LatestVolume {
+    fn get<D: Disk>(&mut self, store: &Store<D>, id: u64) -> Option<&Arc<Volume>> {
+        store.common.skip_ids_to(id);
+        self.0.take_if(|(latest, _)| *latest != id);
+        let search = || (id, store.volumes.by_id(id));
+        self.0.get_or_insert_with(search).1.as_ref()
+    }
 }
 
 /// Returns the size of the file.
-fn load_volumes<D: Disk>(store: &Store<D>) -> Result<u64> {
-    let load = |slot, bytes: &[u8]| {
-        let record = VolumeRecord::parse(bytes, store.common.secret, slot);
-        (store.volumes).restore(record.inspect(|record| store.common.skip_ids_to(record.id)))
-    };
-    let (slot_size, limit) = (VolumeRecord::SIZE, VolumeRecord::MAX_SLOTS);
-    let size = scan_table(&store.disk, FileName::Volumes, slot_size, limit, load)?;
-    if size > u64::from(limit) * slot_size as u64 {
-        store.volumes.mark_changed();
+fn load_pins<D: Disk>(store: &Store<D>, limit: u32) -> Result<u64> {
+    let (index, mut latest) = (&store.index, LatestVolume::default());
+    let size = load_table(store, FileName::Pins, limit, |slot, bytes| {
+        let Some(bytes) = bytes else {
+            return index.pins.skip(slot);
+        };
+        let record = PinRecord::parse(bytes, store.common.secret, slot);
+        match record.and_then(|record| Some((record, latest.get(store, record.volume)?))) {
+            Some((record, volume)) => {
+                index
+                    .pins
+                    .restore(index.name(volume, record.key), volume, &record, slot)
+            }
+            None => Ok(()),
+        }
+    })?;
+    if size > u64::from(limit) * PinRecord::SIZE as u64 {
+        pr_warn!("size or memory is too small for so many pins; keeping the first {limit}\n");
     }
-    Ok(size.min(u32::MAX.into()))
+    Ok(note_excess(store, size, index.pins.slots()))
 }
 
 /// Returns the size of the file.
-fn load_objects<D: Disk>(store: &Store<D>, limit: u32) -> Result<u64> {
-    let mut volume: Option<Arc<Volume>> = None;
-    let load = |slot, bytes: &[u8]| {
+fn load_objects<D: Disk>(
+    reclaim: &mut Reclaim<D>,
+    mut converter: Option<&mut Committer<D>>,
+) -> Result<u64> {
+    let (store, limit) = (
+        &*reclaim.output.store.clone(),
+        reclaim.output.files.slot_limit(),
+    );
+    let mut latest = LatestVolume::default();
+    let size = load_table(store, FileName::Objects, limit, |slot, bytes| {
+        let Some(bytes) = bytes else {
+            return store.index.skip(slot);
+        };
         let Some(record) = ObjectRecord::parse(bytes, store.common.secret, slot) else {
             return Ok(());
         };
-        store.common.skip_ids_to(record.id.max(record.volume));
-        if volume
-            .as_ref()
-            .is_none_or(|volume| volume.id != record.volume)
-        {
-            volume = store.volumes.by_id(record.volume);
+        store.common.skip_ids_to(record.id);
+        let Some(volume) = latest.get(store, record.volume) else {
+            return Ok(());
+        };
+        if let Some(committer) = converter.as_mut().filter(|_| record.pinned) {
+            convert_pin(store, volume, &record)?;
+            if store.index.pins.unwritten_records() % CONVERTED_AT_ONCE == 0 {
+                // If this fails they wait in memory, and the writer tries again.
+                _ = committer.commit_pins(&mut reclaim.output.files);
+            }
         }
-        (volume.as_ref()).map_or(Ok(()), |volume| store.index.restore(volume, &record, slot))
+        store.index.restore(volume, &record, slot)
+    })?;
+    Ok(note_excess(store, size, store.index.slots()))
+}
+
+fn convert_pin<D: Disk>(
+    store: &Store<D>,
+    volume: &Arc<Volume>,
+    object: &ObjectRecord<'_>,
+) -> Result {
+    let record = PinRecord {
+        volume: volume.id,
+        size: object.size,
+        holder: Holder::default(),
+        key: object.key,
+        path: PathHashes::NONE,
     };
-    let size = scan_table(
-        &store.disk,
-        FileName::Objects,
-        ObjectRecord::SIZE,
-        limit,
-        load,
-    )?;
-    if size > u64::from(store.index.slots()) * ObjectRecord::SIZE as u64 {
-        store.common.pending.mark_dirty(ObjectRecord::SIZE as u64);
+    match (store.index.pins).convert(store.index.name(volume, object.key), volume, &record) {
+        Err(error) if error == ENOSPC => {
+            if store.common.health.damage.allows() {
+                pr_warn!(
+                    "memory is too small for so many pins; some files are not pinned any more\n"
+                );
+            }
+            Ok(())
+        }
+        result => result,
     }
-    Ok(size.min(1 << 48))
 }
 
 /// A segment file that was found on the disk.
 struct Found<F> {
     secret: Secret,
-    /// 0 until its first summary page has been read.
-    sequence: u64,
+    /// A spare until its first summary pages have been read.
+    usage: SegmentUse,
     file: SegmentFile,
     handle: Arc<F>,
 }
+
+/// How far a summary has been read.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    page: u32,
+    /// The pages before it that had nothing of the summary.
+    gap: u32,
+}
+
+/// Some entries of a summary, each with its source, and where it may go on.
+type Entries = (Vec<(SummaryEntry, u64)>, Option<Position>);
 
 impl<F: DiskFile> Found<F> {
     fn copy(&self) -> Self {
@@ -183,36 +231,68 @@ impl<F: DiskFile> Found<F> {
         }
     }
 
-    /// Returns `None` unless its first summary page is sound.
-    fn read_sequence(self) -> Result<Option<u64>> {
-        let bytes = read_pages(&*self.handle, self.file.geometry, 0, 1)?;
-        let page = SummaryPage::parse(&bytes, self.secret, self.file.geometry, 0);
-        Ok(page.map(|page| page.sequence))
+    fn sequence(&self) -> u64 {
+        match self.usage {
+            SegmentUse::Spare => 0,
+            SegmentUse::Known(sequence) | SegmentUse::Guessed(sequence) => sequence,
+        }
     }
 
-    /// Reads the summary from page `next` on, in reads of so many pages.
-    fn read_summary(&self, mut next: u32, reads: &[u32]) -> Result<SummaryPart> {
-        let (geometry, mut entries) = (self.file.geometry, Vec::new());
+    /// A guess comes first, so that it overrides nothing.
+    fn order_of(usage: SegmentUse) -> u64 {
+        match usage {
+            SegmentUse::Known(sequence) => sequence,
+            SegmentUse::Spare | SegmentUse::Guessed(_) => 0,
+        }
+    }
+
+    fn order(&self) -> u64 {
+        Self::order_of(self.usage)
+    }
+
+    fn page(&self, number: u32) -> SummaryPage {
+        SummaryPage {
+            secret: self.secret,
+            geometry: self.file.geometry,
+            number,
+        }
+    }
+
+    fn read_use(self) -> Result<SegmentUse> {
+        let pages = read_pages(&*self.handle, self.file.geometry, 0, 2)?;
+        let (second, first) = pages.split_at_checked(BLOCK as usize).unwrap_or_default();
+        Ok(self.page(0).segment_use(first, second))
+    }
+
+    /// Reads on in the summary, in reads of so many pages.
+    fn read_summary(&self, mut at: Position, reads: &[u32]) -> Result<Entries> {
+        let mut entries = Vec::new();
         for &count in reads {
-            let (pages, first) = (read_pages(&*self.handle, geometry, next, count)?, next);
+            let (pages, end) = (
+                read_pages(&*self.handle, self.file.geometry, at.page, count)?,
+                at.page + count,
+            );
             for bytes in pages.rchunks_exact(BLOCK as usize) {
-                let page = SummaryPage::parse(bytes, self.secret, geometry, next);
-                let Some(page) = page.filter(|page| page.sequence == self.sequence) else {
+                at.gap += 1;
+                for part in self.page(at.page).parts(bytes) {
+                    if part.header.sequence == self.sequence() {
+                        at.gap = 0;
+                        (part.entries())
+                            .try_for_each(|entry| entries.push((entry, part.header.source)))?;
+                    }
+                }
+                if at.gap == SummaryPage::END_GAP {
                     break;
-                };
-                page.entries().try_for_each(|entry| entries.push(entry))?;
-                next += 1;
+                }
+                at.page += 1;
             }
-            if next - first < count {
+            if at.page < end {
                 return Ok((entries, None));
             }
         }
-        Ok((entries, Some(next)))
+        Ok((entries, Some(at)))
     }
 }
-
-/// Some entries of a summary, and the page at which it may go on.
-type SummaryPart = (Vec<SummaryEntry>, Option<u32>);
 
 /// Reads something of each of some segments, side by side.
 fn read_each<D: Disk, T: Send + 'static>(
@@ -247,7 +327,7 @@ fn open_segments<D: Disk>(store: &Store<D>, files: &mut Files<D>) -> Result<Vec<
         };
         opened.push(Found {
             secret: store.common.secret,
-            sequence: 0,
+            usage: SegmentUse::Spare,
             file: files.adopt(number, geometry, handle.allocated())?,
             handle: new_arc(handle)?,
         })?;
@@ -256,48 +336,52 @@ fn open_segments<D: Disk>(store: &Store<D>, files: &mut Files<D>) -> Result<Vec<
     Ok(opened)
 }
 
-/// Returns the segments in the order of their sequence numbers. The other files become spares.
+/// Returns the segments in the order in which to replay them. The other files become spares.
 fn find_segments<D: Disk>(store: &Store<D>, files: &mut Files<D>) -> Result<Vec<Found<D::File>>> {
-    let mut segments = Vec::new();
-    for group in open_segments(store, files)?.chunks(DEPTH) {
-        for (found, sequence) in group
-            .iter()
-            .zip(read_each(store, group, Found::read_sequence)?)
-        {
-            let Some(sequence) = sequence? else {
-                files.put_back(found.file);
-                continue;
-            };
-            store.common.skip_ids_to(sequence);
-            segments.push(Found {
-                sequence,
+    let (opened, mut segments) = (open_segments(store, files)?, Vec::new());
+    files.forget_bad_segments(|number| opened.iter().all(|found| found.file.number != number));
+    for group in opened.chunks(DEPTH) {
+        for (found, usage) in group.iter().zip(read_each(store, group, Found::read_use)?) {
+            let found = Found {
+                usage: usage?,
                 ..found.copy()
-            })?;
+            };
+            store.common.skip_ids_to(found.sequence());
+            segments.push(found)?;
         }
     }
-    sort::by_key(&mut segments, |found| found.sequence);
     // A copy of another file adds nothing, and would be mistaken for it in memory.
-    let mut previous = None;
+    sort::by_key(&mut segments, Found::sequence);
+    let mut previous = 0;
     segments.retain(|found| {
-        let copy = previous.replace(found.sequence) == Some(found.sequence);
-        if copy {
+        let is_spare = core::mem::replace(&mut previous, found.sequence()) == found.sequence();
+        if is_spare {
             files.put_back(found.file);
         }
-        !copy
+        !is_spare
     });
+    sort::by_key(&mut segments, Found::order);
     Ok(segments)
 }
 
-fn replay<D: Disk>(store: &Store<D>, found: &Found<D::File>, mut part: SummaryPart) -> Result {
-    let segment = store
-        .segments
-        .add(found.sequence, found.file.geometry, Lane::Main)?;
+/// `exists` tells whether there is a segment with a sequence number.
+fn replay<D: Disk>(
+    store: &Store<D>,
+    found: &Found<D::File>,
+    mut part: Entries,
+    exists: impl Fn(u64) -> bool,
+) -> Result {
+    let segment = (store.segments).add(found.sequence(), found.file.geometry, Lane::Main)?;
     segment.state.lock().file = Some((found.file, found.handle.clone()));
     loop {
         let (entries, next) = part;
-        entries
-            .iter()
-            .try_for_each(|entry| restore(store, &segment, entry))?;
+        for (entry, source) in &entries {
+            store.common.skip_ids_to(entry.object.max(*source));
+            // An eviction that was interrupted is undone, which gives back the room that it took.
+            if *source == 0 || !exists(*source) {
+                restore(store, &segment, entry)?;
+            }
+        }
         cond_resched();
         let Some(next) = next else { break };
         part = found.read_summary(next, LATER_SUMMARY_READS)?;
@@ -307,7 +391,6 @@ fn replay<D: Disk>(store: &Store<D>, found: &Found<D::File>, mut part: SummaryPa
 }
 
 fn restore<D: Disk>(store: &Store<D>, segment: &Segment<D::File>, entry: &SummaryEntry) -> Result {
-    store.common.skip_ids_to(entry.object);
     let object = store.index.object_in(entry.slot);
     let Some(object) = object.filter(|object| object.id == entry.object) else {
         return Ok(());
@@ -317,13 +400,13 @@ fn restore<D: Disk>(store: &Store<D>, segment: &Segment<D::File>, entry: &Summar
     };
     let end = (entry.position + len).next_multiple_of(BLOCK);
     segment.written.store(segment.written().max(end), Release);
-    let (slot, chunk) = (entry.slot, entry.chunk);
-    store.segments.add_member(segment, Member { slot, chunk })?;
+    store.segments.add_member(segment, &object, entry.chunk)?;
     let added = (store.index.extents).add(&object, Extent::new(entry, segment.number), false);
     added.map_or(Err(ENOMEM), |_| Ok(()))
 }
 
-/// Reads up to `count` summary pages from page `first` on. They come in reverse order.
+/// Reads up to `count` summary pages from page `first` on. They come in reverse order, and one
+/// that cannot be read as zeros.
 fn read_pages(file: &impl DiskFile, geometry: Geometry, first: u32, count: u32) -> Result<Bytes> {
     let reach = (1..=count)
         .rev()
@@ -332,6 +415,19 @@ fn read_pages(file: &impl DiskFile, geometry: Geometry, first: u32, count: u32) 
         return Ok(Bytes::new());
     };
     let len = (count * BLOCK) as usize;
-    let bytes = unless_damaged(file.read(position.into(), len))?;
-    Ok(bytes.filter(|bytes| bytes.len() == len).unwrap_or_default())
+    let read = |position: u32, len| {
+        let bytes = unless_damaged(file.read(position.into(), len));
+        bytes.map(|bytes| bytes.filter(|bytes| bytes.len() == len))
+    };
+    if let Some(all) = read(position, len)? {
+        return Ok(all);
+    }
+    let mut pages = Bytes::with_capacity(len)?;
+    for page in 0..count {
+        pages.extend_from_slice(
+            &read(position + page * BLOCK, BLOCK as usize)?.unwrap_or_default(),
+        )?;
+        pages.pad_to(((page + 1) * BLOCK) as usize)?;
+    }
+    Ok(pages)
 }

@@ -7,6 +7,7 @@
 //! the copy's cache operation before freeing it, so that is where the copy waits.
 
 use crate::sys::{bindings, memory::gfp};
+use core::ops::Range;
 use kernel::{
     alloc::AllocError,
     new_mutex,
@@ -65,6 +66,41 @@ impl CopyingReads {
             drop(reads);
             // The read has only to drop its references, which wakes nobody.
             fsleep(Delta::from_micros(20));
+        }
+    }
+}
+
+/// The means to have the server's answer stored, if a read of the cache fails and netfs asks again.
+///
+/// # Invariants
+///
+/// The subrequest is a hit that is in progress, and `copying` is that of its cookie.
+pub(in crate::sys) struct Retry {
+    subrequest: *mut bindings::netfs_io_subrequest,
+    copying: *const CopyingReads,
+}
+
+impl Retry {
+    /// # Safety
+    ///
+    /// The caller must uphold the type invariant for as long as it calls `store`.
+    pub(super) unsafe fn new(
+        subrequest: *mut bindings::netfs_io_subrequest,
+        copying: *const CopyingReads,
+    ) -> Self {
+        Self {
+            subrequest,
+            copying,
+        }
+    }
+
+    /// Asks for the folios that hold any of these bytes of the file.
+    pub(in crate::sys) fn store(&self, bytes: Range<u64>) {
+        // SAFETY: By the type invariant, the parent's operation is open and the folios are locked.
+        unsafe {
+            if (*self.copying).add((*self.subrequest).rreq).is_ok() {
+                bindings::larder_store_retry(self.subrequest, bytes.start, bytes.end);
+            }
         }
     }
 }

@@ -7,7 +7,11 @@
 
 use super::request::Request;
 use crate::sys::{bindings, client::Client};
-use kernel::{error::to_result, prelude::*};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 
 /// While this exists, the downloads of requests that use this module's caches are checked.
 pub(in crate::sys) struct DownloadCheck(());
@@ -53,8 +57,13 @@ unsafe extern "C" fn download_callback(subrequest: *mut bindings::netfs_io_subre
 
     let client = request.inode().client();
     // SAFETY: The folios that the download has not yet completed are locked. Netfs reads the count
-    // afresh once the subrequest is no longer in progress.
+    // afresh once the subrequest is no longer in progress. The operation's context starts with
+    // the flag.
     unsafe {
+        let spoiled = &*(*request.parent())
+            .cache_resources
+            .cache_priv2
+            .cast::<Atomic<u32>>();
         match client {
             // Ceph sends nothing for a hole, so its zeros are right.
             Some(Client::Ceph) => return,
@@ -67,13 +76,11 @@ unsafe extern "C" fn download_callback(subrequest: *mut bindings::netfs_io_subre
             }
             // Its count is the sum of the good replies, which netfs can take for a good start
             // before it sees the error.
-            Some(Client::Nfs) if failed && received > 0 => {
-                bindings::larder_invalidate_request(request.parent());
-            }
+            Some(Client::Nfs) if failed && received > 0 => spoiled.store(1, Relaxed),
             _ => (),
         }
-        if is_padded {
-            bindings::larder_cancel_caching(request.parent());
+        if is_padded && !bindings::larder_cancel_caching(request.parent()) {
+            spoiled.store(1, Relaxed);
         }
     }
 }

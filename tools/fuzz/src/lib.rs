@@ -3,13 +3,14 @@
 //! Feeds the module's own parsers. None may panic, and what one accepts must encode to something
 //! that parses the same, and must stay within the bounds on which the module relies.
 
-#[allow(dead_code, reason = "the module uses the rest")]
-#[path = "../../../rust/store/format.rs"]
-#[rustfmt::skip]
-mod format;
+#[allow(dead_code, unused_imports, reason = "the module uses the rest")]
+#[path = "../../../rust/store"]
+mod store {
+    pub(crate) mod format;
+}
 
-use format::*;
 use std::cell::Cell;
+use store::format::*;
 
 const SECRET: Secret = Secret(0x0123_4567_89ab_cdef);
 
@@ -53,11 +54,14 @@ impl Place {
 /// Returns `None` if the parser refuses the bytes.
 type Exercise = fn(&[u8], &Place) -> Option<()>;
 
-const STRUCTURES: [(usize, Exercise); 4] = [
+const STRUCTURES: [(usize, Exercise); 7] = [
     (Superblock::SIZE, superblock),
     (VolumeRecord::SIZE, volume),
     (ObjectRecord::SIZE, object),
-    (BLOCK as usize, summary),
+    (PinRecord::SIZE, pin),
+    (State::SIZE, state),
+    (SECTOR, summary_sector),
+    (BLOCK as usize, whole_summary_page),
 ];
 
 pub fn raw(input: &[u8]) {
@@ -91,6 +95,9 @@ pub fn sealed(input: &[u8]) {
 pub fn layout(file_len: u64, page: u32, name: &[u8]) {
     if let Some(parsed) = FileName::parse(name) {
         assert_eq!(parsed.to_string().as_bytes(), name);
+    }
+    if let Some(key) = VolumeKey::of(name) {
+        assert_eq!(VolumeKey::of(&key).as_deref(), Some(&*key));
     }
     let geometry = Geometry::within(file_len);
     assert_eq!(
@@ -139,33 +146,52 @@ fn object(bytes: &[u8], place: &Place) -> Option<()> {
     Some(())
 }
 
-fn summary(bytes: &[u8], place: &Place) -> Option<()> {
-    let &Place {
-        number,
-        geometry,
-        file_size,
-    } = place;
-    let parsed = SummaryPage::parse(bytes, SECRET, geometry, number)?;
-    let entries: Vec<_> = parsed.entries().collect();
-    assert!(entries.len() <= SummaryPage::CAPACITY);
-    for entry in &entries {
-        if let Some(len) = entry.length(file_size, geometry) {
+fn pin(bytes: &[u8], place: &Place) -> Option<()> {
+    let parsed = PinRecord::parse(bytes, SECRET, place.number)?;
+    let mut again = [0; PinRecord::SIZE];
+    parsed.encode(&mut again, SECRET, place.number).unwrap();
+    assert_eq!(PinRecord::parse(&again, SECRET, place.number), Some(parsed));
+    Some(())
+}
+
+fn state(bytes: &[u8], _: &Place) -> Option<()> {
+    let (parsed, mut again) = (State::parse(bytes, SECRET)?, [0; State::SIZE]);
+    parsed.encode(&mut again, SECRET).unwrap();
+    assert_eq!(State::parse(&again, SECRET), Some(parsed));
+    Some(())
+}
+
+fn page(place: &Place) -> SummaryPage {
+    SummaryPage {
+        secret: SECRET,
+        geometry: place.geometry,
+        number: place.number,
+    }
+}
+
+fn summary_sector(bytes: &[u8], place: &Place) -> Option<()> {
+    let parsed = page(place).sectors(bytes).next()??;
+    let (entries, mut again) = (checked_entries(parsed, place), [0; BLOCK as usize]);
+    page(place)
+        .encode(&mut again, parsed.header, &entries)
+        .unwrap();
+    let again = page(place).parts(&again).next().unwrap();
+    assert!(again.header == parsed.header && again.entries().eq(entries));
+    Some(())
+}
+
+fn whole_summary_page(bytes: &[u8], place: &Place) -> Option<()> {
+    checked_entries(page(place).whole(bytes)?, place);
+    Some(())
+}
+
+fn checked_entries(part: SummaryPart<'_>, place: &Place) -> Vec<SummaryEntry> {
+    let check = |entry: &SummaryEntry| {
+        if let Some(len) = entry.length(place.file_size, place.geometry) {
             assert_within_bounds(entry, len.into(), place);
         }
-    }
-    let mut again = [0; BLOCK as usize];
-    SummaryPage::encode(
-        &mut again,
-        SECRET,
-        geometry,
-        number,
-        parsed.sequence,
-        &entries,
-    )
-    .unwrap();
-    let again = SummaryPage::parse(&again, SECRET, geometry, number).unwrap();
-    assert!(again.sequence == parsed.sequence && again.entries().eq(entries));
-    Some(())
+    };
+    part.entries().inspect(check).collect()
 }
 
 fn assert_within_bounds(entry: &SummaryEntry, len: u64, place: &Place) {

@@ -2,10 +2,11 @@
 
 //! Verifying a stopped cache, with the module's own format code.
 
-#[allow(dead_code, reason = "the module uses the rest")]
-#[path = "../../../rust/store/format.rs"]
-#[rustfmt::skip]
-mod format;
+#[allow(dead_code, unused_imports, reason = "the module uses the rest")]
+#[path = "../../../rust/store"]
+mod store {
+    pub mod format;
+}
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,6 @@ use crate::output::{byte_progress, counted, printable, Exit, Report};
 use crate::platform::xxh64;
 use crate::units::human_bytes;
 use anyhow::{bail, ensure, Context, Result};
-use format::{FileName, ObjectRecord, Secret, Superblock, VolumeRecord};
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use segment::{Coverage, Segment};
@@ -24,6 +24,9 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::{cmp, fmt};
+use store::format::{
+    self, FileName, ObjectRecord, PinRecord, Secret, State, Superblock, VolumeRecord,
+};
 
 #[derive(Default, Serialize)]
 pub struct Findings {
@@ -32,6 +35,8 @@ pub struct Findings {
     pinned_objects: u64,
     segments: u64,
     spare_segments: u64,
+    /// Those that the module has set aside after a failed write.
+    bad_segments: Vec<String>,
     cached_bytes: u64,
     damage: Vec<Damage>,
 }
@@ -139,15 +144,46 @@ pub fn check(dir: &Path) -> Result<Findings> {
 
 fn check_locked(directory: &Directory) -> Result<Findings> {
     let mut findings = Findings::default();
-    let superblock = match read_superblock(directory) {
-        Ok(superblock) => superblock,
-        Err(error) => {
-            findings.damaged(
-                FileName::Superblock,
-                format!("{error}; the cache will start empty"),
-            );
-            return Ok(findings);
-        }
+    let Some(superblock) = check_superblocks(directory, &mut findings)? else {
+        return Ok(findings);
+    };
+    let objects = check_records(directory, superblock, &mut findings);
+    check_segments(directory, superblock.secret, &objects, &mut findings)?;
+    if findings.segments > 0 {
+        note_missing_tables(directory, superblock, &mut findings);
+    }
+    findings.damage.sort_by(|a, b| a.file.cmp(&b.file));
+    Ok(findings)
+}
+
+/// The files of a pair that this version has.
+fn copies(superblock: Superblock, names: &[FileName; 2]) -> &[FileName] {
+    &names[..if superblock.version == 1 { 1 } else { 2 }]
+}
+
+/// Returns the superblock that the module would use.
+fn check_superblocks(directory: &Directory, findings: &mut Findings) -> Result<Option<Superblock>> {
+    let contents = FileName::SUPERBLOCKS.map(|name| -> io::Result<_> {
+        let (mut bytes, len) = (Vec::new(), State::POSITION + State::SIZE);
+        directory
+            .open(name)?
+            .take(len as u64)
+            .read_to_end(&mut bytes)?;
+        Ok(bytes)
+    });
+    let problem = |content: &io::Result<_>| {
+        content
+            .as_ref()
+            .map_or_else(ToString::to_string, |_| "damaged".into())
+    };
+    let Some(superblock) = contents
+        .iter()
+        .flatten()
+        .find_map(|bytes| Superblock::parse(bytes))
+    else {
+        let problem = format!("{}; the cache will start empty", problem(&contents[0]));
+        findings.damaged(FileName::Superblock, problem);
+        return Ok(None);
     };
     ensure!(
         superblock.is_supported(),
@@ -155,62 +191,108 @@ fn check_locked(directory: &Directory) -> Result<Findings> {
         superblock.version,
         superblock.incompatible_features
     );
-    let objects = check_records(directory, superblock.secret, &mut findings);
-    check_segments(directory, superblock.secret, &objects, &mut findings)?;
-    for table in [FileName::Volumes, FileName::Objects] {
-        if findings.segments > 0 && !directory.path.join(table.to_string()).exists() {
-            findings.damaged(table, "missing, so all data is lost");
+    let state_in = |bytes: &Vec<u8>| State::parse(bytes.get(State::POSITION..)?, superblock.secret);
+    for (&name, content) in copies(superblock, &FileName::SUPERBLOCKS)
+        .iter()
+        .zip(&contents)
+    {
+        let has_state = |bytes| superblock.version == 1 || state_in(bytes).is_some();
+        if !content
+            .as_ref()
+            .is_ok_and(|bytes| Superblock::parse(bytes) == Some(superblock) && has_state(bytes))
+        {
+            findings.damaged(
+                name,
+                format!("{}; the next start mends it", problem(content)),
+            );
         }
     }
-    findings.damage.sort_by(|a, b| a.file.cmp(&b.file));
-    Ok(findings)
+    let state = contents
+        .iter()
+        .flatten()
+        .find_map(state_in)
+        .unwrap_or(State::NEW);
+    let name = |&number| FileName::Segment(number).to_string();
+    findings.bad_segments = state.bad_segments.numbers().iter().map(name).collect();
+    Ok(Some(superblock))
 }
 
-fn read_superblock(directory: &Directory) -> Result<Superblock> {
-    let mut bytes = Vec::new();
-    directory
-        .open(FileName::Superblock)?
-        .take(Superblock::SIZE as u64)
-        .read_to_end(&mut bytes)?;
-    Superblock::parse(&bytes).context("damaged")
+fn note_missing_tables(directory: &Directory, superblock: Superblock, findings: &mut Findings) {
+    let is_missing = |name: &&FileName| !directory.path.join(name.to_string()).exists();
+    for names in [
+        copies(superblock, &FileName::VOLUME_TABLES),
+        &[FileName::Objects],
+    ] {
+        let problem = match names.iter().filter(is_missing).count() == names.len() {
+            true => "missing, so all data is lost",
+            false => "missing; the next start mends it",
+        };
+        (names.iter().filter(is_missing)).for_each(|&name| findings.damaged(name, problem));
+    }
 }
 
-fn check_records(directory: &Directory, secret: Secret, findings: &mut Findings) -> Objects {
-    let mut volumes = HashSet::new();
-    check_slots(
-        directory,
-        FileName::Volumes,
-        VolumeRecord::SIZE,
-        findings,
-        |bytes, slot| {
-            volumes.insert(VolumeRecord::parse(bytes, secret, slot)?.id);
-            Some(())
-        },
-    );
-    let (mut objects, mut pinned) = (Objects::new(), 0);
+fn check_records(
+    directory: &Directory,
+    superblock: Superblock,
+    findings: &mut Findings,
+) -> Objects {
+    let (secret, mut volumes, mut keys) = (superblock.secret, HashSet::new(), HashSet::new());
+    for &name in copies(superblock, &FileName::VOLUME_TABLES) {
+        check_slots(
+            directory,
+            name,
+            VolumeRecord::SIZE,
+            findings,
+            |bytes, slot| {
+                let record = VolumeRecord::parse(bytes, secret, slot)?;
+                volumes.insert(record.id);
+                keys.insert(record.key.to_vec());
+                Some(())
+            },
+        );
+    }
+    let (mut objects, mut pinned) = (Objects::new(), HashSet::new());
     check_slots(
         directory,
         FileName::Objects,
         ObjectRecord::SIZE,
         findings,
         |bytes, slot| {
-            let record = ObjectRecord::parse(bytes, secret, slot)?;
-            if volumes.contains(&record.volume) {
-                objects.insert(
-                    slot,
-                    Object {
-                        id: record.id,
-                        size: record.size,
-                    },
-                );
-                pinned += u64::from(record.pinned);
+            let ObjectRecord {
+                id,
+                volume,
+                size,
+                key,
+                pinned: is_flagged,
+                ..
+            } = ObjectRecord::parse(bytes, secret, slot)?;
+            if volumes.contains(&volume) {
+                objects.insert(slot, Object { id, size });
+                if is_flagged && superblock.version == 1 {
+                    pinned.insert(xxh64(key, volume));
+                }
             }
             Some(())
         },
     );
-    findings.volumes = volumes.len() as u64;
+    if superblock.version > 1 {
+        check_slots(
+            directory,
+            FileName::Pins,
+            PinRecord::SIZE,
+            findings,
+            |bytes, slot| {
+                let record = PinRecord::parse(bytes, secret, slot)?;
+                if volumes.contains(&record.volume) {
+                    pinned.insert(xxh64(record.key, record.volume));
+                }
+                Some(())
+            },
+        );
+    }
+    findings.volumes = keys.len() as u64;
     findings.objects = objects.len() as u64;
-    findings.pinned_objects = pinned;
+    findings.pinned_objects = pinned.len() as u64;
     objects
 }
 
@@ -264,7 +346,9 @@ fn check_segments(
     let mut in_use = Vec::new();
     for name in directory.segment_names()? {
         match open(name) {
-            Ok(Some(segment)) => in_use.push((segment.sequence, name, u64::from(segment.size()))),
+            Ok(Some(segment)) => {
+                in_use.push((segment.known_sequence(), name, u64::from(segment.size())))
+            }
             Ok(None) => findings.spare_segments += 1,
             Err(error) => findings.damaged(name, error),
         }
@@ -272,10 +356,15 @@ fn check_segments(
     findings.segments = in_use.len() as u64;
     // Newest first, so that data which was stored again is known to be dead where it was before.
     in_use.sort_by_key(|&(sequence, ..)| cmp::Reverse(sequence));
+    let sequences: HashSet<_> = in_use
+        .iter()
+        .filter_map(|&(sequence, ..)| sequence)
+        .collect();
     let progress = byte_progress("Checking", in_use.iter().map(|&(.., size)| size).sum());
     let mut coverage = Coverage::default();
     for (_, name, size) in in_use {
-        let verify = |segment: Segment| segment.verify(objects, &mut coverage, findings);
+        let verify =
+            |segment: Segment| segment.verify(objects, &sequences, &mut coverage, findings);
         if let Err(error) = open(name).and_then(|segment| segment.map_or(Ok(()), verify)) {
             findings.damaged(name, error);
         }
@@ -298,6 +387,13 @@ impl fmt::Display for Findings {
             counted(self.volumes, "volume"),
             counted(self.segments, "segment")
         )?;
+        if !self.bad_segments.is_empty() {
+            writeln!(
+                f,
+                "Set aside after failed writes: {}.",
+                self.bad_segments.join(", ")
+            )?;
+        }
         if self.damage.is_empty() {
             writeln!(f, "No damage was found.")
         } else {

@@ -6,8 +6,8 @@ use crate::hollow::HollowDisk;
 use crate::store::{
     disk::{Disk, DiskFile, Mode},
     format::{
-        FileName, Geometry, ObjectRecord, Secret, SummaryEntry, SummaryPage, Superblock,
-        VolumeRecord, BLOCK, CHUNK,
+        FileName, Geometry, ObjectRecord, Secret, SummaryEntry, SummaryHeader, SummaryPage,
+        Superblock, VolumeRecord, VolumeSettings, BLOCK, CHUNK,
     },
 };
 use crate::testing::rig::File;
@@ -20,6 +20,14 @@ const VOLUME: VolumeRecord<'_> = VolumeRecord {
     id: 0,
     key: b"volume",
     coherency: b"",
+    last_use: 0,
+    settings: VolumeSettings {
+        trusts_mtime: false,
+        max: 0,
+        reserve: 0,
+        max_age: 0,
+        aging_since: 0,
+    },
 };
 
 /// Files of one size, stored in the order of their numbers. An extent is a small file, or a chunk.
@@ -76,6 +84,7 @@ impl Population {
                 pinned: false,
                 key: &file.key,
                 stamp: file.version().stamp,
+                last_read: 0,
             };
             (record.encode(out, SECRET, slot as u32)).expect("a record fits");
         }
@@ -98,8 +107,20 @@ impl Population {
         let rest = page * SummaryPage::CAPACITY as u64..count;
         let entries: Vec<_> = rest.take(SummaryPage::CAPACITY).map(entry).collect();
         let sequence = 1 + self.files + segment;
-        SummaryPage::encode(out, SECRET, GEOMETRY, page as u32, sequence, &entries)
-            .expect("a page fits");
+        let page = SummaryPage {
+            secret: SECRET,
+            geometry: GEOMETRY,
+            number: page as u32,
+        };
+        page.encode(
+            out,
+            SummaryHeader {
+                sequence,
+                source: 0,
+            },
+            &entries,
+        )
+        .expect("a page fits");
     }
 
     pub(crate) fn disk(self) -> HollowDisk {

@@ -14,11 +14,13 @@ mod tests {
     mod assembly;
     mod blocks;
     mod crashes;
+    mod damage;
     mod format;
     mod index;
     mod memory;
     mod pins;
     mod sharing;
+    mod volumes;
 }
 
 use module::{store, testing};

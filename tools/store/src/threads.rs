@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use store::{
     disk::{Disk, Job, Mode, Space, Task, Transfer},
     fill,
-    format::{FileName, BLOCK},
+    format::{FileName, Holder, PathHashes, BLOCK},
     limits::{MIB, MIN_MEMORY},
     metrics::Count,
     read, Identity, Lane, Mount, ReadError, Store, Writer,
@@ -198,7 +198,14 @@ impl Client {
         let (file, byte) = version_of(number, usize::from(random.gen_ratio(1, 8)));
         match random.gen_range(0..20) {
             0 => _ = store.index.invalidate(self.identity(&file)),
-            1 if number % 4 == 0 => _ = store.index.pin(self.identity(&file), file.version()),
+            1 if number % 4 == 0 => {
+                _ = store.index.pin(
+                    self.identity(&file),
+                    file.version(),
+                    Holder::default(),
+                    PathHashes::NONE,
+                )
+            }
             2 | 3 => store.sync().unwrap(),
             4 => _ = store.configure(settings(random.gen_range(5..8) * MIB, MIN_MEMORY)),
             5..=12 => self.fill(&file, byte),

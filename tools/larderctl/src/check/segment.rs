@@ -3,15 +3,18 @@
 //! Verifying one segment: its summary, and the data that is still live.
 
 use super::format::{
-    FileName, Geometry, Secret, SummaryEntry, SummaryPage, BLOCK, CHECKSUM, CHUNK_BLOCKS,
+    FileName, Geometry, Secret, SegmentUse, SummaryEntry, SummaryPage, BLOCK, CHECKSUM,
+    CHUNK_BLOCKS, SECTOR,
 };
 use super::{is_zero, xxh64, Findings, Objects, Places};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
 type Block = [u8; BLOCK as usize];
+
+const BLANK: Block = [0; BLOCK as usize];
 
 /// The blocks of each chunk of each object for which newer data has been seen.
 #[derive(Default)]
@@ -35,7 +38,9 @@ pub struct Segment {
     name: FileName,
     secret: Secret,
     geometry: Geometry,
-    pub sequence: u64,
+    sequence: u64,
+    /// Whether page 0 gave the sequence number.
+    is_known: bool,
 }
 
 impl Segment {
@@ -50,16 +55,33 @@ impl Segment {
             secret,
             geometry,
             sequence: 0,
+            is_known: false,
         };
-        let first = segment.read_page(0)?.filter(|bytes| !is_zero(bytes));
-        let Some(bytes) = first else {
-            return Ok(None);
+        let [first, second] = [0, 1].map(|page| segment.read_page(page));
+        let (first, second) = (first?.unwrap_or(BLANK), second?.unwrap_or(BLANK));
+        (segment.sequence, segment.is_known) = match segment.page(0).segment_use(&first, &second) {
+            SegmentUse::Known(sequence) => (sequence, true),
+            SegmentUse::Guessed(sequence) => (sequence, false),
+            SegmentUse::Spare
+                if is_zero(&first) || segment.page(0).parts(&first).next().is_some() =>
+            {
+                return Ok(None)
+            }
+            SegmentUse::Spare => return Err(io::Error::other("summary page 0 is damaged")),
         };
-        let page = SummaryPage::parse(&bytes, secret, geometry, 0);
-        segment.sequence = page
-            .ok_or_else(|| io::Error::other("summary page 0 is damaged"))?
-            .sequence;
         Ok(Some(segment))
+    }
+
+    pub fn known_sequence(&self) -> Option<u64> {
+        self.is_known.then_some(self.sequence)
+    }
+
+    fn page(&self, number: u32) -> SummaryPage {
+        SummaryPage {
+            secret: self.secret,
+            geometry: self.geometry,
+            number,
+        }
     }
 
     pub fn size(&self) -> u32 {
@@ -69,12 +91,13 @@ impl Segment {
     pub(super) fn verify(
         self,
         objects: &Objects,
+        sequences: &HashSet<u64>,
         coverage: &mut Coverage,
         findings: &mut Findings,
     ) -> io::Result<()> {
         let mut live = vec![false; (self.size() / BLOCK) as usize];
         let mut impossible = Places::default();
-        for entry in self.read_summary(findings)?.into_iter().rev() {
+        for entry in self.read_summary(sequences, findings)?.into_iter().rev() {
             let Some(object) = objects
                 .get(&entry.slot)
                 .filter(|object| object.id == entry.object)
@@ -101,28 +124,55 @@ impl Segment {
         let Some(position) = self.geometry.summary_position(page) else {
             return Ok(None);
         };
-        let mut bytes = [0; BLOCK as usize];
+        let mut bytes = BLANK;
         self.file.read_exact_at(&mut bytes, position.into())?;
         Ok(Some(bytes))
     }
 
-    fn read_entries(&self, page: u32) -> io::Result<Option<Vec<SummaryEntry>>> {
-        Ok(self.read_page(page)?.and_then(|bytes| {
-            let page = SummaryPage::parse(&bytes, self.secret, self.geometry, page)?;
-            (page.sequence == self.sequence).then(|| page.entries().collect())
-        }))
-    }
-
-    fn read_summary(&self, findings: &mut Findings) -> io::Result<Vec<SummaryEntry>> {
-        let (mut entries, mut page) = (Vec::new(), 0);
-        while let Some(more) = self.read_entries(page)? {
-            entries.extend(more);
-            page += 1;
+    /// The entries that count, given the sequence numbers of all segments.
+    fn read_summary(
+        &self,
+        sequences: &HashSet<u64>,
+        findings: &mut Findings,
+    ) -> io::Result<Vec<SummaryEntry>> {
+        let (mut entries, mut bad_sectors, mut gap) = (Vec::new(), Places::default(), 0);
+        for number in 0.. {
+            let Some(bytes) = self
+                .read_page(number)?
+                .filter(|_| gap < SummaryPage::END_GAP)
+            else {
+                break;
+            };
+            let page = self.page(number);
+            let parts: Vec<_> = page
+                .parts(&bytes)
+                .filter(|part| part.header.sequence == self.sequence)
+                .collect();
+            if parts.is_empty() {
+                gap += 1;
+                continue;
+            }
+            // Whatever follows the summary is arbitrary, so only a later page betrays a lost one.
+            if std::mem::take(&mut gap) > 0 {
+                findings.damaged(self.name, format!("summary page {} is damaged", number - 1));
+            }
+            if page.whole(&bytes).is_none() {
+                let start = self.geometry.summary_position(number).unwrap_or(0);
+                for (position, sector) in (u64::from(start)..)
+                    .step_by(SECTOR)
+                    .zip(page.sectors(&bytes))
+                {
+                    if sector.is_none() {
+                        bad_sectors.add(position);
+                    }
+                }
+            }
+            let counted = parts
+                .iter()
+                .filter(|part| !sequences.contains(&part.header.source));
+            entries.extend(counted.flat_map(|part| part.entries()));
         }
-        // Whatever follows the summary is arbitrary, so only a later page betrays a damaged one.
-        if self.read_entries(page + 1)?.is_some() {
-            findings.damaged(self.name, format!("summary page {page} is damaged"));
-        }
+        findings.damaged_places(self.name, &bad_sectors, "damaged summary sector");
         Ok(entries)
     }
 

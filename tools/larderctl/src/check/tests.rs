@@ -2,7 +2,9 @@
 
 //! Caches built with the format's encoders. The guest tests check ones that the module wrote.
 
-use super::format::{Geometry, SummaryEntry, SummaryPage, BLOCK, CHECKSUM};
+use super::format::{
+    Geometry, Holder, PathHashes, SummaryEntry, SummaryHeader, SummaryPage, BLOCK, CHECKSUM,
+};
 use super::*;
 use std::fs;
 use tempfile::TempDir;
@@ -31,23 +33,37 @@ impl Cache {
     fn new() -> Self {
         let cache = Self(TempDir::new().unwrap());
         fs::create_dir(cache.path("")).unwrap();
-        cache.write("superblock", &Superblock::new(SECRET).encode().unwrap());
+        cache.superblocks(State::NEW);
         let mut slots = [0; VolumeRecord::SIZE];
         let volume = VolumeRecord {
             id: 5,
             key: b"nfs",
             coherency: b"",
+            last_use: 0,
+            settings: Default::default(),
         };
         volume.encode(&mut slots, SECRET, 0).unwrap();
         cache.write("volumes", &slots);
+        cache.write("volumes.copy", &slots);
+        let mut slots = [0; PinRecord::SIZE];
+        let pin = PinRecord {
+            volume: 5,
+            size: FILE_SIZE,
+            holder: Holder::default(),
+            key: b"k",
+            path: PathHashes::NONE,
+        };
+        pin.encode(&mut slots, SECRET, 0).unwrap();
+        cache.write("pins", &slots);
         let mut slots = [0; 2 * ObjectRecord::SIZE];
         let object = ObjectRecord {
             id: 7,
             volume: 5,
             size: FILE_SIZE,
-            pinned: true,
+            pinned: false,
             key: b"k",
             stamp: b"s",
+            last_read: 0,
         };
         object
             .encode(&mut slots[ObjectRecord::SIZE..], SECRET, 1)
@@ -65,8 +81,28 @@ impl Cache {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    fn superblocks(&self, state: State) {
+        let mut bytes = Superblock::new(SECRET).encode().unwrap().to_vec();
+        bytes.resize(State::POSITION + State::SIZE, 0);
+        state.encode(&mut bytes[State::POSITION..], SECRET).unwrap();
+        self.write("superblock", &bytes);
+        self.write("superblock.copy", &bytes);
+    }
+
     /// Writes a segment with a summary page for each entry.
     fn segment(&self, number: u32, sequence: u64, entries: &[SummaryEntry]) {
+        self.carried_segment(
+            number,
+            SummaryHeader {
+                sequence,
+                source: 0,
+            },
+            entries,
+        );
+    }
+
+    fn carried_segment(&self, number: u32, header: SummaryHeader, entries: &[SummaryEntry]) {
+        let sequence = header.sequence;
         let mut bytes = vec![0; END];
         for position in (1..16).map(|block| block * BLOCK) {
             let block = &mut bytes[position as usize..][..BLOCK as usize];
@@ -77,7 +113,12 @@ impl Cache {
         }
         for (entry, page) in entries.iter().zip(0..) {
             let out = &mut bytes[GEOMETRY.summary_position(page).unwrap() as usize..];
-            SummaryPage::encode(out, SECRET, GEOMETRY, page, sequence, &[*entry]).unwrap();
+            let page = SummaryPage {
+                secret: SECRET,
+                geometry: GEOMETRY,
+                number: page,
+            };
+            page.encode(out, header, &[*entry]).unwrap();
         }
         self.write(&FileName::Segment(number).to_string(), &bytes);
     }
@@ -125,7 +166,10 @@ fn spares_and_entries_of_dropped_files_are_normal() {
 #[test]
 fn a_flipped_bit_is_found_in_every_structure() {
     for (name, position, problem) in [
-        ("superblock", 20, "damaged; the cache will start empty"),
+        ("superblock", 20, "damaged; the next start mends it"),
+        ("superblock.copy", 600, "damaged; the next start mends it"),
+        ("volumes.copy", 9, "1 damaged record, the first at byte 0"),
+        ("pins", 9, "1 damaged record, the first at byte 0"),
         ("volumes", 1000, "1 damaged record, the first at byte 0"),
         ("objects", 300, "1 damaged record, the first at byte 256"),
         (
@@ -138,7 +182,11 @@ fn a_flipped_bit_is_found_in_every_structure() {
             4 * 4096 - 1,
             "1 damaged data block, the first at byte 12288",
         ),
-        ("segment-0000000", END - 1, "summary page 0 is damaged"),
+        (
+            "segment-0000000",
+            END - 1,
+            "1 damaged summary sector, the first at byte 1048064",
+        ),
     ] {
         let cache = Cache::new();
         cache.flip(name, position);
@@ -165,7 +213,9 @@ fn only_live_data_matters() {
 fn a_broken_summary_is_found() {
     let cache = Cache::new();
     cache.segment(0, 10, &[extent(0, 4, 1), extent(0, 1, 1), extent(1, 1, 2)]);
-    cache.flip("segment-0000000", END - 4097);
+    for position in (END - 8192..END - 4096).step_by(512) {
+        cache.flip("segment-0000000", position);
+    }
     assert_eq!(
         cache.damage(),
         [
@@ -193,7 +243,12 @@ fn truncated_files_are_damage() {
 fn only_an_empty_cache_may_lack_a_table() {
     let cache = Cache::new();
     fs::remove_file(cache.path("volumes")).unwrap();
-    assert_eq!(cache.damage(), ["volumes: missing, so all data is lost"]);
+    assert_eq!(
+        cache.damage(),
+        ["volumes: missing; the next start mends it"]
+    );
+    fs::remove_file(cache.path("volumes.copy")).unwrap();
+    assert_eq!(cache.damage()[0], "volumes: missing, so all data is lost");
     fs::remove_file(cache.path("segment-0000000")).unwrap();
     assert_eq!(cache.damage(), [""; 0]);
 }
@@ -214,4 +269,42 @@ fn a_running_newer_or_absent_cache_is_refused() {
     assert!(refusal().contains("needs a newer larderctl"));
     fs::remove_dir_all(cache.path("")).unwrap();
     assert!(refusal().contains("no Larder cache"));
+}
+
+#[test]
+fn only_both_superblocks_cost_everything() {
+    let cache = Cache::new();
+    cache.flip("superblock", 20);
+    assert_eq!(cache.check().unwrap().cached_bytes, FILE_SIZE);
+    cache.flip("superblock.copy", 20);
+    assert_eq!(
+        cache.damage(),
+        ["superblock: damaged; the cache will start empty"]
+    );
+}
+
+#[test]
+fn copies_of_an_interrupted_eviction_do_not_count() {
+    let cache = Cache::new();
+    let header = SummaryHeader {
+        sequence: 11,
+        source: 10,
+    };
+    cache.carried_segment(1, header, &[extent(0, 3, 1)]);
+    cache.flip("segment-0000001", 4096);
+    assert_eq!(cache.damage(), [""; 0]);
+    cache.segment(0, 0, &[]);
+    assert_eq!(cache.damage().len(), 1);
+}
+
+#[test]
+fn segments_that_are_set_aside_are_named() {
+    let (cache, mut state) = (Cache::new(), State::NEW);
+    state.bad_segments = state.bad_segments.with(3).unwrap();
+    cache.superblocks(state);
+    assert!(cache
+        .check()
+        .unwrap()
+        .to_string()
+        .contains("failed writes: segment-0000003."));
 }

@@ -19,7 +19,7 @@ pub(crate) mod code {
     }
 
     codes! {
-        EPERM = 1, ENOENT = 2, EINTR = 4, EIO = 5, EAGAIN = 11, ENOMEM = 12, EACCES = 13,
+        EPERM = 1, ENOENT = 2, EINTR = 4, EIO = 5, EAGAIN = 11, ENOMEM = 12, EACCES = 13, EBUSY = 16,
         EINVAL = 22, ENFILE = 23, ENOSPC = 28, ENAMETOOLONG = 36, ENODATA = 61, EPROTO = 71,
         EDQUOT = 122
     }

@@ -60,6 +60,11 @@ pub(crate) fn now() -> u64 {
         .unwrap_or_else(|| SECOND + START.elapsed().as_nanos() as u64)
 }
 
+/// The time of day, which follows [`now`].
+pub(crate) fn wall_seconds() -> u32 {
+    1_700_000_000 + (now() / SECOND) as u32
+}
+
 /// Stops the clock at `time`.
 pub(crate) fn set_time(time: u64) {
     TIME.set(Some(time));

@@ -14,14 +14,63 @@ use crate::{
         disk::Medium,
         model::{Model, BLOCKS, FILES},
         rig::{filled, settings, File, Rig},
+        Random,
     },
 };
+use std::collections::VecDeque;
 
 const CUTS: usize = 1000;
 
 #[test]
 fn committed_data_and_drops_survive_power_cuts() -> Result {
     cut_power(1)
+}
+
+/// With a pinned file in every segment, no eviction is possible without carrying.
+#[test]
+fn pinned_data_survives_crashes_in_a_row_during_eviction() -> Result {
+    let (small, mut random) = (settings(12 * MIB, 16 * MIB), Random(6));
+    let (mut rig, mut pinned) = (Rig::open(Medium::new(0)?, small)?, VecDeque::new());
+    let store = |rig: &mut Rig, file: &File| -> Result {
+        let content = filled(file.key[0], file.size as usize)?;
+        Ok(rig.fill(file, 0..file.size, Lane::Main, &content)?)
+    };
+    let (mut numbers, mut carried) = ((0..).step_by(2), 0);
+    for _ in 0..300 {
+        rig.medium.state.lock().countdown = Some(random.below(40));
+        let remains = loop {
+            let number = numbers.next().ok_or(EINVAL)?;
+            let file = File::new(number, 0, 40_000);
+            rig.pin(&file)?;
+            store(&mut rig, &file)?;
+            store(&mut rig, &File::new(number + 1, 0, 300_000))?;
+            rig.commit();
+            let mut disk = rig.medium.state.lock();
+            assert!(disk.used() <= small.size);
+            if let Some((_, remains)) = disk.remains.take() {
+                break remains;
+            }
+            pinned.push_back(file);
+        };
+        carried += rig.store.common.metrics.get(Count::CarriedBytes);
+        rig = Rig::open(remains, small)?;
+        pinned.drain(..pinned.len().saturating_sub(100));
+        let names: std::vec::Vec<_> = pinned.iter().map(|file| rig.identity(file).name).collect();
+        while let Some(pin) = (0..1000)
+            .filter_map(|slot| rig.store.index.pins.get(slot))
+            .find(|pin| !names.contains(&pin.name))
+        {
+            rig.store.index.unpin(pin.name, |_| true);
+        }
+        for file in &pinned {
+            let got = rig.read(&rig.find(file).ok_or(ENOENT)?, &(0..file.size));
+            assert!(got.is_ok_and(|got| got[..file.size as usize]
+                .iter()
+                .all(|&byte| byte == file.key[0])));
+        }
+    }
+    assert!(carried > 20 * MIB, "{carried} bytes were carried");
+    Ok(())
 }
 
 #[test]
@@ -117,10 +166,11 @@ fn one_failure_among_writes_side_by_side_leaves_no_hole_in_the_index() -> Result
     rig.commit();
     // The second of three batches.
     let data_start = u64::from(Geometry::within(16 * MIB).data_start());
-    rig.medium.state.lock().bad_write = Some(data_start + 4 * MIB);
+    rig.medium.state.lock().bad_sector =
+        Some((FileName::Segment(0), (data_start + 4 * MIB) as usize));
     rig.fill(&lost, 0..lost.size, Lane::Main, &source)?;
     rig.commit();
-    assert_eq!(rig.store.common.health.state(), "failing");
+    assert_eq!(rig.store.usage().bad_segments, 1);
     assert_eq!(rig.store.common.memory.staging.get(), 0);
 
     let remains = rig.medium.state.lock().cut()?;

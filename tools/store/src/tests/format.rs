@@ -13,6 +13,7 @@ const OBJECT: ObjectRecord<'static> = ObjectRecord {
     pinned: true,
     key: b"key",
     stamp: b"stamp",
+    last_read: 4,
 };
 const ENTRY: SummaryEntry = SummaryEntry {
     object: 1,
@@ -38,7 +39,7 @@ fn only_intact_parses(bytes: &mut [u8], parses: impl Fn(&[u8]) -> bool) -> bool 
 fn superblock() -> Result {
     let superblock = Superblock::new(SECRET);
     let mut bytes = superblock.encode().ok_or(EINVAL)?;
-    assert_eq!(&bytes[8..20], b"LARDERSB\x01\0\0\0");
+    assert_eq!(&bytes[8..20], b"LARDERSB\x02\0\0\0");
     assert_eq!(Superblock::parse(&bytes), Some(superblock));
     assert!(only_intact_parses(&mut bytes, |bytes| Superblock::parse(
         bytes
@@ -95,6 +96,14 @@ fn keys_fit_exactly_up_to_their_limits() -> Result {
         id: 9,
         key: &long,
         coherency: &long,
+        last_use: 1,
+        settings: VolumeSettings {
+            trusts_mtime: true,
+            max: 2,
+            reserve: 3,
+            max_age: 4,
+            aging_since: 5,
+        },
     };
     volume.encode(&mut bytes, SECRET, 0).ok_or(EINVAL)?;
     assert_eq!(VolumeRecord::parse(&bytes, SECRET, 0), Some(volume));
@@ -103,16 +112,113 @@ fn keys_fit_exactly_up_to_their_limits() -> Result {
 
 #[test]
 fn a_summary_page_is_bound_to_its_place() -> Result {
-    let mut bytes = [0; BLOCK as usize];
-    let entries = [ENTRY; SummaryPage::CAPACITY + 1];
-    assert!(SummaryPage::encode(&mut bytes, SECRET, Geometry::MIN, 3, 42, &entries).is_none());
-    SummaryPage::encode(&mut bytes, SECRET, Geometry::MIN, 3, 42, &entries[1..]).ok_or(EINVAL)?;
-    let page = SummaryPage::parse(&bytes, SECRET, Geometry::MIN, 3).ok_or(EINVAL)?;
-    assert_eq!(page.sequence, 42);
-    assert!(page.entries().eq(entries[1..].iter().copied()));
-    assert!(SummaryPage::parse(&bytes, SECRET, Geometry::MIN, 2).is_none());
-    assert!(SummaryPage::parse(&bytes, SECRET, Geometry::MAX, 3).is_none());
+    let (mut bytes, entries) = ([0; BLOCK as usize], [ENTRY; SummaryPage::CAPACITY + 1]);
+    let page = SummaryPage {
+        secret: SECRET,
+        geometry: Geometry::MIN,
+        number: 3,
+    };
+    let header = SummaryHeader {
+        sequence: 42,
+        source: 41,
+    };
+    assert!(page.encode(&mut bytes, header, &entries).is_none());
+    page.encode(&mut bytes, header, &entries[1..])
+        .ok_or(EINVAL)?;
+    assert!(page.parts(&bytes).all(|part| part.header == header));
+    assert!((page.parts(&bytes).flat_map(|part| part.entries())).eq(entries[1..].iter().copied()));
+    assert_eq!(SummaryPage { number: 2, ..page }.parts(&bytes).count(), 0);
+    assert_eq!(
+        SummaryPage {
+            geometry: Geometry::MAX,
+            ..page
+        }
+        .parts(&bytes)
+        .count(),
+        0
+    );
+    bytes.copy_within(..SECTOR, SECTOR);
+    assert_eq!(page.parts(&bytes).count(), SummaryPage::SECTORS - 1);
     Ok(())
+}
+
+#[test]
+fn a_pin_keeps_its_outer_directories_and_its_whole_path() -> Result {
+    let (deep, mut bytes) = ("/d".repeat(40), [0; PinRecord::SIZE]);
+    let hashes = |path: &str| PathHashes::of(path.as_bytes(), SECRET);
+    let pin = PinRecord {
+        volume: 1,
+        size: 2,
+        holder: Holder { user: 3, set: 4 },
+        key: &[5; 128],
+        path: hashes(&deep),
+    };
+    pin.encode(&mut bytes, SECRET, 6).ok_or(EINVAL)?;
+    let parsed = PinRecord::parse(&bytes, SECRET, 6).ok_or(EINVAL)?;
+    assert_eq!(
+        PinRecord {
+            path: pin.path,
+            ..parsed
+        },
+        pin
+    );
+    for (path, is_within) in [
+        ("/", true),
+        ("/d//d/", true),
+        (&deep[..18], true),
+        (&deep, true),
+        ("/dd", false),
+        ("/d/e", false),
+    ] {
+        assert_eq!(
+            parsed.path.is_within(hashes(path).whole()),
+            is_within,
+            "{path}"
+        );
+    }
+    assert!(only_intact_parses(&mut bytes, |bytes| PinRecord::parse(
+        bytes, SECRET, 6
+    )
+    .is_some()));
+    Ok(())
+}
+
+#[test]
+fn a_volume_key_keeps_only_what_decides_the_files() {
+    for (client, stored) in [
+        (
+            "nfs,3.0,2,108,100007f,7,,1,2c0,100000,100000,3,3c,1e,3c,1",
+            "nfs,3.0,2,108,100007f,7,,,,,,,,,,1",
+        ),
+        (
+            "nfs,4.2,a,108,,,,1000000,7,8,,,8000,8000,,,,,5f373,a,b",
+            "nfs,4.2,a,108,,,,1000000,7,8,,,,,,,,,5f373,a,b",
+        ),
+        (
+            "nfs,4.2,a,108,,,,1000000,7,8,,,8000,8000,,,,,1,volume:x",
+            "nfs,4.2,,,7,8,,,,,,,,,1,volume:x",
+        ),
+        (
+            "nfs,4.2,2,109,200007f,7,8,1,,1000,8000,,,,,1,volume:x",
+            "nfs,4.2,,,7,8,,,,,,,,,1,volume:x",
+        ),
+        (
+            "nfs,3.0,2,,1,7,8,1,,,,,,,,1,volume:",
+            "nfs,3.0,2,,1,7,8,,,,,,,,,1,volume:",
+        ),
+        ("9p,10.0.0.1,volume:x", "9p,,volume:x"),
+        ("9p,nine,tag", "9p,nine,tag"),
+        ("cifs,127.0.0.1:445,volume:x", "cifs,127.0.0.1:445,volume:x"),
+        ("nfs,3.0,2,short", "nfs,3.0,2,short"),
+    ] {
+        for key in [client, stored] {
+            assert_eq!(
+                VolumeKey::of(key.as_bytes()).as_deref(),
+                Some(stored.as_bytes()),
+                "{key}"
+            );
+        }
+    }
 }
 
 #[test]

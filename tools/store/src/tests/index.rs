@@ -8,7 +8,7 @@ use crate::store::{
     format::{BLOCK, CHUNK_BLOCKS},
     limits::{MIB, MIN_MEMORY},
     metrics::Count,
-    Lane, Lookup, Refusal,
+    Lane, Lookup,
 };
 use crate::testing::{
     disk::Medium,
@@ -149,18 +149,15 @@ fn lowering_the_size_cuts_the_table() -> Result {
 }
 
 #[test]
-fn another_version_drops_the_data_and_inherits_the_pin() -> Result {
+fn another_version_drops_the_data_and_keeps_the_pin() -> Result {
     let rig = rig_with(1, 64 * MIB)?;
     let (old, new, huge) = (
         File::new(0, 0, 1),
         File::new(0, 1, 9),
         File::new(1, 0, 50 * MIB),
     );
-    rig.store.index.pin(rig.identity(&old), old.version())?;
-    assert_eq!(
-        rig.store.index.pin(rig.identity(&huge), huge.version()),
-        Err(Refusal::Space)
-    );
+    rig.pin(&old)?;
+    assert_eq!(rig.pin(&huge), Err(ENOSPC));
     assert!(matches!(
         rig.store.index.lookup(rig.identity(&new), new.version()),
         Lookup::Changed
@@ -169,7 +166,7 @@ fn another_version_drops_the_data_and_inherits_the_pin() -> Result {
     let usage = rig.store.usage();
     assert_eq!(
         (usage.objects, usage.cached_bytes, usage.pinned_bytes),
-        (1, 0, 9)
+        (0, 0, 9)
     );
     Ok(())
 }

@@ -91,7 +91,7 @@ fn scattered_pins_do_not_make_eviction_empty_the_cache() -> Result {
         rig.fill(&file, 0..1, Lane::Main, &source)?;
         if number % 97 == 0 {
             rig.work();
-            _ = rig.store.index.pin(rig.identity(&file), file.version());
+            _ = rig.pin(&file);
         }
         if number > FILES {
             fewest = fewest.min(rig.store.usage().objects);
@@ -106,11 +106,17 @@ fn scattered_pins_do_not_make_eviction_empty_the_cache() -> Result {
 fn memory_after_a_cut(count: usize) -> Result<u64> {
     let mut rig = Rig::open(Medium::new(0)?, settings(4096 * MIB, 16 * MIN_MEMORY))?;
     for file in (0..count).map(|number| File::new(number, 0, 1)) {
-        rig.store.index.pin(rig.identity(&file), file.version())?;
+        while rig.pin(&file) == Err(EAGAIN) {
+            rig.commit();
+        }
+        rig.store
+            .index
+            .ensure(rig.identity(&file), file.version())?;
         rig.work();
     }
     rig.commit();
     rig.store.index.limit_slots(1000);
+    rig.store.index.limit_pins(1000);
     Ok(rig.store.usage().memory_index_bytes)
 }
 
@@ -132,14 +138,21 @@ fn records_of_large_files_are_loaded_only_while_they_fit() -> Result {
             id: 1000 + u64::from(slot),
             volume: volume.id,
             size: file.size,
-            pinned: slot % 1000 == 999,
+            pinned: false,
             key: &file.key,
             stamp: file.version().stamp,
+            last_read: 0,
         };
+        if slot % 1000 == 999 {
+            rig.pin(&file)?;
+        }
         index.restore(volume, &record, slot)?;
     }
     let usage = rig.store.usage();
     assert!(usage.memory_index_bytes <= Budget::new(MIN_MEMORY).index);
     assert!(usage.objects > 30_000 && usage.pinned_bytes == 60 * MIB);
+    assert!((999..60_000)
+        .step_by(1000)
+        .all(|number| rig.find(&File::new(number, 0, MIB)).is_some()));
     Ok(())
 }

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Pins and pinned data when the store is in trouble.
+//! Pins: who holds them, and what they outlast.
 
-use crate::platform::prelude::*;
+use crate::platform::{machine::set_time, prelude::*, SECOND};
 use crate::store::{
-    limits::{MIB, MIN_MEMORY},
+    format::{Holder, PathHashes},
+    limits::{Settings, MIB, MIN_MEMORY},
+    manage::{held_by, release_pins, Selection},
     metrics::Count,
-    Lane, Refusal,
+    Lane,
 };
 use crate::testing::{
     disk::Medium,
@@ -20,30 +22,12 @@ fn holds(rig: &Rig, file: &File, content: &[u8]) -> bool {
     matches!(read, Some(Ok(bytes)) if bytes.starts_with(content))
 }
 
-/// Whether a pin passes to a file's next version when other files can no longer be added.
-fn pin_outlasts_a_storm(size: u64, memory: u64) -> Result<bool> {
-    let rig = Rig::open(Medium::new(0)?, settings(size, memory))?;
-    let (old, new) = (File::new(0, 0, 1), File::new(0, 1, 1));
-    rig.store.index.pin(rig.identity(&old), old.version())?;
-    let mut others = (1..10_000).map(|number| File::new(number, 0, 1));
-    let refusal = others.find_map(|file| {
-        rig.store
-            .index
-            .ensure(rig.identity(&file), file.version())
-            .err()
-    });
-    rig.store.index.lookup(rig.identity(&new), new.version());
-    Ok(refusal == Some(Refusal::Busy) && rig.is_pinned(&new))
-}
-
 #[test]
 fn a_write_error_leaves_pinned_data_where_it_was() -> Result {
     let mut rig = Rig::open(Medium::new(0)?, settings(12 * MIB, MIN_MEMORY))?;
     let content = filled(7, LEN as usize)?;
     let pinned = File::new(0, 0, LEN);
-    rig.store
-        .index
-        .pin(rig.identity(&pinned), pinned.version())?;
+    rig.pin(&pinned)?;
     for number in 0..70 {
         rig.fill(&File::new(number, 0, LEN), 0..LEN, Lane::Main, &content)?;
     }
@@ -70,13 +54,148 @@ fn a_write_error_leaves_pinned_data_where_it_was() -> Result {
 }
 
 #[test]
-fn a_pin_passes_on_while_records_await_a_commit() -> Result {
-    assert!(pin_outlasts_a_storm(64 * MIB, MIN_MEMORY)?);
+fn pins_outlast_any_number_of_changed_files() -> Result {
+    const FILES: usize = 5000;
+    let small = settings(64 * MIB, MIN_MEMORY);
+    let mut rig = Rig::open(Medium::new(0)?, small)?;
+    let (source, versions) = (filled(1, 2)?, |version| {
+        (0..FILES).map(move |number| File::new(number, version, version as u64))
+    });
+    for file in versions(1) {
+        while rig.pin(&file) == Err(EAGAIN) {
+            rig.commit();
+        }
+        rig.fill(&file, 0..1, Lane::Main, &source)?;
+    }
+    rig.commit();
+    // With no commit in between.
+    versions(2).for_each(|file| _ = rig.store.index.lookup(rig.identity(&file), file.version()));
+    assert_eq!(rig.store.usage().pinned_bytes, 2 * FILES as u64);
+    let remains = rig.medium.state.lock().cut()?;
+    for mut rig in [rig, Rig::open(remains, small)?] {
+        versions(2).try_for_each(|file| rig.fill(&file, 0..2, Lane::Main, &source))?;
+        assert!(versions(2).all(|file| rig.is_pinned(&file)));
+    }
     Ok(())
 }
 
 #[test]
-fn a_pin_passes_on_while_slots_run_out() -> Result {
-    assert!(pin_outlasts_a_storm(4 * MIB, 4 * MIN_MEMORY)?);
+fn a_file_that_outgrows_the_room_keeps_its_pin_for_when_it_fits() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, settings(64 * MIB, MIN_MEMORY))?;
+    let (source, [small, huge, fitting]) = (
+        filled(1, 4096)?,
+        [1, 60, 2].map(|size| File::new(0, size, size as u64 * MIB)),
+    );
+    rig.pin(&small)?;
+    rig.fill(&huge, 0..4096, Lane::Main, &source)?;
+    assert!(!rig.is_pinned(&huge) && rig.store.usage().pinned_bytes == MIB);
+    rig.fill(&fitting, 0..4096, Lane::Main, &source)?;
+    assert!(rig.is_pinned(&fitting) && rig.store.usage().pinned_bytes == 2 * MIB);
+    Ok(())
+}
+
+fn pin_at(rig: &Rig, file: &File, holder: Holder, path: &str) -> Result {
+    let path = PathHashes::of(path.as_bytes(), rig.store.common.secret);
+    (rig.store.index).pin(rig.identity(file), file.version(), holder, path)
+}
+
+fn release(rig: &mut Rig, holder: Holder, within: &str, before: u64) -> Result<u64> {
+    rig.commit();
+    let selection = Selection {
+        user: Some(holder.user),
+        set: holder.set,
+        volume: None,
+        within: Some(PathHashes::of(within.as_bytes(), rig.store.common.secret).whole()),
+        pathless: false,
+        before,
+    };
+    Ok(release_pins(&rig.store, &selection)?.files)
+}
+
+#[test]
+fn a_release_takes_only_unwanted_pins_of_its_holder_below_its_path() -> Result {
+    let (limits, plain, dataset) = (
+        settings(64 * MIB, MIN_MEMORY),
+        Holder::default(),
+        Holder { user: 0, set: 7 },
+    );
+    let [gone, kept, beside, shared] = [0, 1, 2, 3].map(|number| File::new(number, 0, LEN));
+    set_time(SECOND);
+    let mut rig = Rig::open(Medium::new(0)?, limits)?;
+    for (file, path) in [
+        (gone, "/a/b/c/gone"),
+        (kept, "/a/b/kept"),
+        (beside, "/a/bb"),
+        (shared, "/a/b/shared"),
+    ] {
+        pin_at(&rig, &file, plain, path)?;
+    }
+    pin_at(&rig, &shared, dataset, "/a/b/shared")?;
+    rig.commit();
+    let mut rig = Rig::open(rig.medium.state.lock().cut()?, limits)?;
+    assert_eq!(rig.store.usage().pinned_bytes, 4 * LEN);
+
+    set_time(2 * SECOND);
+    pin_at(&rig, &kept, plain, "/a/b/kept")?;
+    assert_eq!(release(&mut rig, plain, "/a/b", 2 * SECOND)?, 1);
+    assert_eq!(
+        [gone, kept, beside, shared].map(|file| rig.is_pinned(&file)),
+        [false, true, true, true]
+    );
+    assert_eq!(held_by(&rig.store, dataset).size, LEN);
+    assert_eq!(release(&mut rig, dataset, "/", u64::MAX)?, 1);
+    rig.commit();
+    let rig = Rig::open(rig.medium.state.lock().cut()?, limits)?;
+    assert_eq!(rig.store.usage().pinned_bytes, 2 * LEN);
+    Ok(())
+}
+
+#[test]
+fn each_user_has_a_quota_of_their_own() -> Result {
+    let limits = Settings {
+        quota: 2 * LEN,
+        ..settings(64 * MIB, MIN_MEMORY)
+    };
+    let mut rig = Rig::open(Medium::new(0)?, limits)?;
+    let ([one, other], files) = (
+        [1, 2].map(|user| Holder { user, set: 0 }),
+        [0, 1, 2].map(|number| File::new(number, 0, LEN)),
+    );
+    assert_eq!(
+        files.map(|file| pin_at(&rig, &file, one, "/")),
+        [Ok(()), Ok(()), Err(EDQUOT)]
+    );
+    pin_at(&rig, &files[2], other, "/")?;
+    rig.commit();
+    let mut rig = Rig::open(rig.medium.state.lock().cut()?, limits)?;
+    assert_eq!([1, 2].map(|user| rig.store.index.pins.room(user)), [0, LEN]);
+    assert_eq!(release(&mut rig, one, "/", u64::MAX)?, 2);
+    assert_eq!(
+        [1, 2].map(|user| rig.store.index.pins.room(user)),
+        [2 * LEN, LEN]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_limit_that_takes_the_reserve_costs_no_pinned_data() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, settings(13 * MIB, MIN_MEMORY))?;
+    let (content, file) = (filled(7, LEN as usize)?, |number| File::new(number, 0, LEN));
+    for number in 0..300 {
+        if number < 110 && number % 3 == 0 {
+            rig.pin(&file(number))?;
+        }
+        if number == 110 {
+            let size = rig.store.usage().disk_bytes;
+            rig.store.configure(settings(size, MIN_MEMORY))?;
+        }
+        rig.fill(&file(number), 0..LEN, Lane::Main, &content)?;
+        rig.commit();
+        assert!(rig.store.usage().disk_bytes <= rig.store.usage().disk_limit);
+    }
+    assert!((0..110)
+        .step_by(3)
+        .chain([299])
+        .all(|number| holds(&rig, &file(number), &content)));
     Ok(())
 }

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Hits and misses for each key that a client has. Several of those can share one volume.
+
+use crate::{
+    platform::prelude::*,
+    store::{gauge::Gauge, metrics::Flows},
+};
+
+/// Counters outlast their mount, so that they go on after a remount, until there are this many.
+const REMEMBERED: usize = 1024;
+
+pub(crate) struct MountCounters {
+    key: Vec<u8>,
+    pub(super) mounts: Gauge,
+    pub(crate) flows: Flows<4>,
+}
+
+/// Oldest first.
+pub(crate) struct Mounts(Mutex<Vec<Arc<MountCounters>>>);
+
+impl Mounts {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self(new_mutex!(Vec::new())?))
+    }
+
+    pub(crate) fn find(&self, key: &[u8]) -> Option<Arc<MountCounters>> {
+        self.0
+            .lock()
+            .iter()
+            .find(|known| *known.key == *key)
+            .cloned()
+    }
+
+    /// Finds or adds the counters for a key, and counts a mount. fscache lets only one have a key.
+    pub(super) fn mount(&self, key: &[u8]) -> Result<Arc<MountCounters>> {
+        let list = &mut *self.0.lock();
+        if let Some(known) = list.iter().find(|known| *known.key == *key) {
+            known.mounts.add(1);
+            return Ok(known.clone());
+        }
+        let mut counters = MountCounters {
+            key: Vec::new(),
+            mounts: Gauge::new(),
+            flows: Flows::new()?,
+        };
+        counters.key.extend_from_slice(key)?;
+        counters.mounts.add(1);
+        let idle = list.iter().position(|known| known.mounts.get() == 0);
+        if let Some(oldest) = idle.filter(|_| list.len() >= REMEMBERED) {
+            list.remove(oldest);
+        }
+        let counters = new_arc(counters)?;
+        list.push(counters.clone())?;
+        Ok(counters)
+    }
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requests about one file.
+
+use super::current::Current;
+use crate::{
+    backend::target::Target,
+    store::format::{Holder, PathHashes},
+    sys::{
+        clock,
+        device::{
+            FileAction, FileRequest, LARDER_FILE_COUNTED, LARDER_FILE_PINNED, LARDER_FILE_RECENT,
+        },
+        memory::gfp,
+        netfile::NetFile,
+        thread::{now, SECOND},
+    },
+};
+use core::ops::Range;
+use kernel::prelude::*;
+
+/// How much is fetched before waiting for it to be stored, which sets the pace.
+const WARM_STEP: u64 = 8 << 20;
+const WARM_BUFFER: usize = 256 << 10;
+/// A file that has just changed is not stored until the reads of its old version have ended.
+const WARM_ATTEMPTS: u32 = 4;
+const SETTLE_POLL_MILLISECONDS: u32 = 200;
+
+pub(super) fn with_target<T>(
+    current: &Current,
+    file: &NetFile,
+    action: impl FnOnce(&Target<'_>) -> Result<T>,
+) -> Result<T> {
+    current.with(|cache| action(&Target::new(cache, file)?))
+}
+
+/// Waits until the file's last change is old enough for it to be stored.
+fn wait_until_settled(current: &Current, file: &NetFile) -> Result {
+    let started = now();
+    while with_target(current, file, |target| Ok(target.is_recent()))? {
+        // A server's clock that is a little ahead can make one wait nearly twice as long.
+        let patience = current.with(|cache| Ok(2 * u64::from(cache.settle.seconds()) + 1))?;
+        if now() - started > patience * SECOND {
+            return Err(EAGAIN);
+        }
+        clock::sleep(SETTLE_POLL_MILLISECONDS)?;
+    }
+    Ok(())
+}
+
+/// Makes the file's client fetch what is missing, so that it is stored like any other read.
+/// The cache can stop meanwhile, however long the server takes.
+fn warm(current: &Current, file: &NetFile, user: u32, mut bytes: Range<u64>) -> Result {
+    let _guard = with_target(current, file, |target| {
+        target.charge_warming(user, bytes.clone())?;
+        target.begin_warming()
+    })?;
+    let mut buffer = KVVec::new();
+    let (mut tried_up_to, mut attempts) = (0, 0);
+    while let Some(start) = with_target(current, file, |target| {
+        Ok(target.first_missing(bytes.clone()))
+    })? {
+        let size = with_target(current, file, |target| {
+            target.check_storing().map(|()| target.size())
+        })?;
+        attempts = if start < tried_up_to { attempts + 1 } else { 1 };
+        match () {
+            () if file.inode().has_writer() => return Err(ETXTBSY),
+            () if current!().signal_pending() => return Err(EINTR),
+            () if attempts > WARM_ATTEMPTS => return Err(EAGAIN),
+            () => (),
+        }
+        wait_until_settled(current, file)?;
+        let step = start..bytes.end.min(start.saturating_add(WARM_STEP));
+        let end = step.end.min(size);
+        buffer.resize(
+            WARM_BUFFER.min(end.saturating_sub(start) as usize),
+            0,
+            gfp(),
+        )?;
+        file.flush(&step)?;
+        for offset in (start..end).step_by(WARM_BUFFER) {
+            let len = buffer.len().min((end - offset) as usize);
+            file.read(offset, buffer.get_mut(..len).ok_or(EINVAL)?)?;
+        }
+        file.flush(&step)?;
+        (bytes.start, tried_up_to) = (start, end);
+    }
+    Ok(())
+}
+
+fn range(request: &FileRequest) -> Range<u64> {
+    request.offset..request.offset.saturating_add(request.length)
+}
+
+pub(super) fn open(request: &FileRequest, is_to_store: bool) -> Result<NetFile> {
+    if request.flags != 0 {
+        return Err(EINVAL);
+    }
+    let file = NetFile::from_descriptor(request.fd)?;
+    if is_to_store && file.inode().has_writer() {
+        return Err(ETXTBSY);
+    }
+    Ok(file)
+}
+
+/// Tells `user` how the file stands.
+pub(super) fn describe(target: &Target<'_>, user: u32, request: &mut FileRequest) {
+    let flag = |flag, holds| if holds { flag } else { 0 };
+    request.flags = flag(LARDER_FILE_PINNED, target.is_pinned_for(0))
+        | flag(LARDER_FILE_COUNTED, target.is_pinned_for(user))
+        | flag(LARDER_FILE_RECENT, target.is_recent());
+    (request.size, request.resident) = (target.size(), target.resident(range(request)));
+}
+
+/// `user` is 0 for the administrator, and has been found to have the right.
+pub(super) fn serve(
+    current: &Current,
+    action: FileAction,
+    user: u32,
+    request: &mut FileRequest,
+) -> Result {
+    let file = open(
+        request,
+        matches!(action, FileAction::Warm | FileAction::Pin),
+    )?;
+    if action == FileAction::Warm {
+        warm(current, &file, user, range(request))?;
+    }
+    with_target(current, &file, |target| {
+        match action {
+            FileAction::Resident | FileAction::Warm => (),
+            FileAction::Pin => target.pin(Holder { user, set: 0 }, PathHashes::NONE)?,
+            FileAction::Unpin => target.unpin(user),
+            FileAction::Evict => target.evict(),
+        }
+        describe(target, user, request);
+        Ok(())
+    })
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requests about whole volumes.
+
+use crate::{
+    backend::Cache,
+    store::{
+        format::{VolumeKey, VolumeSettings},
+        manage, Mount, Volume,
+    },
+    sys::{
+        device::{
+            VolumeRequest, LARDER_TRUST_MTIME, LARDER_VOLUME_MAX, LARDER_VOLUME_MAX_AGE,
+            LARDER_VOLUME_RESERVE, LARDER_VOLUME_TRUST,
+        },
+        superblocks::Superblock,
+    },
+};
+use kernel::prelude::*;
+
+/// The kernel's `dev_t` has this many bits for the minor number.
+pub(super) const MINOR_BITS: u32 = 20;
+
+/// A mount is known to the store only once one of its files has been opened, and to this at once.
+pub(super) fn is_mount_of(superblock: &Superblock, volume: &Volume) -> bool {
+    let key = superblock.volume_key().and_then(VolumeKey::of);
+    key.is_some_and(|key| *key == *volume.key)
+}
+
+fn mount_on(cache: &Cache, major: u32, minor: u32) -> Result<Mount> {
+    let is_it = |device: u32| (device >> MINOR_BITS, device % (1 << MINOR_BITS)) == (major, minor);
+    let superblocks = Superblock::list()?;
+    let superblock = superblocks
+        .iter()
+        .find(|mount| is_it(mount.device()))
+        .ok_or(ENXIO)?;
+    (cache.store).mount(
+        superblock.volume_key().ok_or(ENXIO)?,
+        superblock.volume_coherency(),
+    )
+}
+
+pub(super) fn set(cache: &Cache, request: &mut VolumeRequest) -> Result {
+    const FIELDS: u32 =
+        LARDER_VOLUME_TRUST | LARDER_VOLUME_MAX | LARDER_VOLUME_RESERVE | LARDER_VOLUME_MAX_AGE;
+    let (store, sets) = (&*cache.store, |field| request.mask & field != 0);
+    if sets(!FIELDS) || request.trust > LARDER_TRUST_MTIME {
+        return Err(EINVAL);
+    }
+    let max_age = u32::try_from(request.max_age)?;
+    let mount = (request.id == 0).then(|| mount_on(cache, request.major, request.minor));
+    let mount = mount.transpose()?;
+    let volume = mount.as_ref().map(|mount| mount.volume().clone());
+    let volume = volume
+        .or_else(|| store.volumes.by_id(request.id))
+        .ok_or(ENOENT)?;
+
+    manage::configure_volume(store, &volume, |settings: &mut VolumeSettings| {
+        if sets(LARDER_VOLUME_TRUST) {
+            settings.trusts_mtime = request.trust == LARDER_TRUST_MTIME;
+        }
+        if sets(LARDER_VOLUME_MAX) {
+            settings.max = request.max;
+        }
+        if sets(LARDER_VOLUME_RESERVE) {
+            settings.reserve = request.reserve;
+        }
+        if sets(LARDER_VOLUME_MAX_AGE) {
+            settings.max_age = max_age;
+        }
+    })?;
+    let first_new = store.common.new_id();
+    let synced = store.sync();
+    // Less trust must hold even if it cannot be saved.
+    if sets(LARDER_VOLUME_TRUST) {
+        manage::apply_trust(store, &volume, first_new)?;
+    }
+    request.id = volume.id;
+    synced
+}
+
+pub(super) fn prune(cache: &Cache, id: u64) -> Result {
+    let volume = cache.store.volumes.by_id(id).ok_or(ENOENT)?;
+    if Superblock::list()?
+        .iter()
+        .any(|mount| is_mount_of(mount, &volume))
+    {
+        return Err(EBUSY);
+    }
+    manage::prune_volume(&cache.store, volume.id)
+}

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A network volume that files belong to.
+
+use super::{
+    format::{VolumeRecord, VolumeSettings},
+    gauge::Gauge,
+    metrics::{Flow, Flows},
+};
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    prelude::*,
+    wall_seconds,
+};
+
+/// [`VolumeSettings`] that every read can look at without a lock.
+struct LiveSettings {
+    trusts_mtime: Atomic<u32>,
+    max: Atomic<u64>,
+    reserve: Atomic<u64>,
+    max_age: Atomic<u32>,
+    aging_since: Atomic<u32>,
+}
+
+pub(crate) struct Volume {
+    pub(crate) id: u64,
+    pub(crate) key: Vec<u8>,
+    pub(super) coherency: Vec<u8>,
+    settings: LiveSettings,
+    mounts: Gauge,
+    last_use: Atomic<u32>,
+    /// The requests in `flows` when `last_use` was brought up to date.
+    requests_seen: Atomic<u64>,
+    pub(crate) objects: Gauge,
+    pub(crate) cached: Gauge,
+    pub(super) pins: Gauge,
+    /// The size of its pinned files.
+    pub(crate) pinned: Gauge,
+    /// Hits and misses.
+    pub(crate) flows: Flows<4>,
+}
+
+impl Volume {
+    pub(super) fn new(record: &VolumeRecord<'_>) -> Result<Arc<Self>> {
+        let copy = |bytes| {
+            let mut copy = Vec::new();
+            copy.extend_from_slice(bytes).map(|()| copy)
+        };
+        let volume = Self {
+            id: record.id,
+            key: copy(record.key)?,
+            coherency: copy(record.coherency)?,
+            settings: LiveSettings {
+                trusts_mtime: Atomic::new(0),
+                max: Atomic::new(0),
+                reserve: Atomic::new(0),
+                max_age: Atomic::new(0),
+                aging_since: Atomic::new(0),
+            },
+            mounts: Gauge::new(),
+            last_use: Atomic::new(match record.last_use {
+                0 => wall_seconds(),
+                known => known,
+            }),
+            requests_seen: Atomic::new(0),
+            objects: Gauge::new(),
+            cached: Gauge::new(),
+            pins: Gauge::new(),
+            pinned: Gauge::new(),
+            flows: Flows::new()?,
+        };
+        volume.set_settings(record.settings);
+        Ok(new_arc(volume)?)
+    }
+
+    pub(super) fn record(&self, id: u64) -> VolumeRecord<'_> {
+        VolumeRecord {
+            id,
+            key: &self.key,
+            coherency: &self.coherency,
+            last_use: self.last_use(),
+            settings: self.settings(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn settings(&self) -> VolumeSettings {
+        let live = &self.settings;
+        VolumeSettings {
+            trusts_mtime: live.trusts_mtime.load(Relaxed) != 0,
+            max: live.max.load(Relaxed),
+            reserve: live.reserve.load(Relaxed),
+            max_age: live.max_age.load(Relaxed),
+            aging_since: live.aging_since.load(Relaxed),
+        }
+    }
+
+    pub(super) fn set_settings(&self, new: VolumeSettings) {
+        let live = &self.settings;
+        live.trusts_mtime.store(new.trusts_mtime.into(), Relaxed);
+        live.max.store(new.max, Relaxed);
+        live.reserve.store(new.reserve, Relaxed);
+        live.max_age.store(new.max_age, Relaxed);
+        live.aging_since.store(new.aging_since, Relaxed);
+    }
+
+    pub(crate) fn is_mounted(&self) -> bool {
+        self.mounts.get() > 0
+    }
+
+    /// Whether there is any reason to remember it.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.is_mounted()
+            || self.objects.get() + self.pins.get() > 0
+            || self.settings() != VolumeSettings::default()
+    }
+
+    /// Whether it has more cached than its `max`, and than its pins explain.
+    pub(super) fn is_over_max(&self) -> bool {
+        let max = self.settings().max;
+        max != 0 && self.cached.get() > max.max(self.pinned.get())
+    }
+
+    pub(crate) fn is_below_reserve(&self) -> bool {
+        self.cached.get() < self.settings().reserve
+    }
+
+    /// When it was last mounted, unmounted or read, in seconds since 1970.
+    pub(crate) fn last_use(&self) -> u32 {
+        self.last_use.load(Relaxed)
+    }
+
+    fn note_use(&self) {
+        self.last_use.store(wall_seconds(), Relaxed);
+    }
+
+    /// Counts it as used now if it has been read since the last call.
+    pub(super) fn note_reads(&self) {
+        let requests = || self.flows.get(Flow::Hit).1 + self.flows.get(Flow::Miss).1;
+        if let Some(requests) = self.is_mounted().then(requests) {
+            if self.requests_seen.xchg(requests, Relaxed) != requests {
+                self.note_use();
+            }
+        }
+    }
+}
+
+/// Keeps a volume in the table, even while it has no objects.
+pub(crate) struct Mount(Arc<Volume>);
+
+impl Mount {
+    pub(super) fn new(volume: &Arc<Volume>) -> Self {
+        volume.mounts.add(1);
+        volume.note_use();
+        Self(volume.clone())
+    }
+
+    pub(crate) fn volume(&self) -> &Arc<Volume> {
+        &self.0
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        self.0.note_use();
+        self.0.mounts.sub(1);
+    }
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Dropping files that have gone unread for their volume's `max_age`.
+//!
+//! Memory has only one bit for whether a file has been read. A pass over the objects turns that into
+//! a time in the file's record, and drops the files whose time is too long ago.
+
+use crate::platform::{now, prelude::*, wall_seconds, SECOND};
+use crate::store::{
+    disk::Disk,
+    format::{FileName, ObjectRecord, VolumeSettings},
+    metrics::Count,
+    object::Object,
+    parts::Store,
+    scan::TableReader,
+    volume::Volume,
+};
+
+/// The slots of one step, between which the writer does its other work.
+const STEP: u32 = 256;
+const PASSES_PER_AGE: u64 = 8;
+
+#[derive(Default)]
+pub(super) struct Expiry {
+    /// The next slot, while a pass is under way.
+    cursor: Option<u32>,
+    last_pass: Option<u64>,
+}
+
+impl Expiry {
+    /// Starts a pass if one is due, or with `regardless` if any volume has a `max_age`. Returns
+    /// whether it did. A commit must then come first, so that it reads what the last pass wrote.
+    pub(super) fn plan<D: Disk>(&mut self, store: &Store<D>, regardless: bool) -> Result<bool> {
+        let aging = (store.volumes)
+            .list(|volume| volume.settings().max_age != 0 && volume.objects.get() > 0)?;
+        let shortest = aging.iter().map(|volume| volume.settings().max_age).min();
+        let Some(period) = shortest.map(|age| u64::from(age) * SECOND / PASSES_PER_AGE) else {
+            return Ok(false);
+        };
+        let is_due = self.last_pass.is_none_or(|last| now() - last >= period);
+        let starts = regardless || is_due && self.cursor.is_none();
+        if starts {
+            (self.cursor, self.last_pass) = (Some(0), Some(now()));
+        }
+        Ok(starts)
+    }
+
+    /// Goes on with a pass, and returns whether there was one.
+    pub(super) fn step<D: Disk>(&mut self, store: &Store<D>) -> Result<bool> {
+        let Some(start) = self.cursor.take() else {
+            return Ok(false);
+        };
+        let slots = start..store.index.slots().min(start.saturating_add(STEP));
+        let aging = |slot| {
+            let object = store.index.object_in(slot)?;
+            let settings = (store.index.extents.volumes).with(object.volume, Volume::settings)?;
+            (settings.max_age != 0).then_some((object, settings))
+        };
+        if slots.clone().any(|slot| aging(slot).is_some()) {
+            let reader = TableReader::open(&store.disk, FileName::Objects, ObjectRecord::SIZE)?;
+            let visit = |slot, bytes: Option<&[u8]>| {
+                let record =
+                    bytes.and_then(|bytes| ObjectRecord::parse(bytes, store.common.secret, slot));
+                match aging(slot).zip(record) {
+                    // Otherwise the object is new, and its record has yet to be written.
+                    Some(((object, settings), record)) if record.id == object.id => {
+                        age(store, &object, settings, record)
+                    }
+                    _ => Ok(()),
+                }
+            };
+            reader.map_or(Ok(()), |reader| reader.scan(slots.clone(), visit))?;
+        }
+        self.cursor = Some(slots.end).filter(|&next| next < store.index.slots());
+        Ok(true)
+    }
+}
+
+fn age<D: Disk>(
+    store: &Store<D>,
+    object: &Object,
+    settings: VolumeSettings,
+    record: ObjectRecord<'_>,
+) -> Result {
+    let (index, last_read) = (&store.index, wall_seconds());
+    if index.set_read(object, false) {
+        return Ok(index.rewrite(
+            object,
+            &ObjectRecord {
+                last_read,
+                ..record
+            },
+        )?);
+    }
+    let idle = last_read.saturating_sub(record.last_read.max(settings.aging_since));
+    if idle > settings.max_age && !index.is_pinned(object) {
+        (store.common.metrics).add(Count::ExpiredBytes, index.remove_whole(object));
+    }
+    Ok(())
+}
