@@ -43,6 +43,7 @@ class Server(ABC):
 class NfsServer(Server):
     def __init__(self, directory: Path, threads: int = 8) -> None:
         super().__init__(directory)
+        self.address = "127.0.0.1"
         if not is_mounted(NFSD):
             mount("nfsd", "nfsd", NFSD)
         Path("/run/rpcbind").mkdir(exist_ok=True)
@@ -67,7 +68,7 @@ class NfsServer(Server):
         version = protocol.removeprefix("nfs")
         export, extra = (self.dir, "nolock") if version == "3" else ("/", "")
         words = [f"vers={version}", extra, "fsc" if cached else "", options]
-        mount("nfs", f"127.0.0.1:{export}", path, ",".join(filter(None, words)))
+        mount("nfs", f"{self.address}:{export}", path, ",".join(filter(None, words)))
 
     @staticmethod
     def stop() -> None:

@@ -12,6 +12,7 @@ from tests.hardship import DAMAGE, overwrite, segment_files, swap
 from tests.workload import FileSet
 
 FILES = ["superblock", "volumes", "objects", "segment"]
+MIRRORED = ["superblock", "volumes"]
 KINDS = [*DAMAGE, "swapped", "older", "foreign"]
 
 
@@ -74,7 +75,7 @@ class Specimen:
         return before != [file.read_bytes() for file in files if file.exists()]
 
     def refill(self):
-        """Returns what the server sent. A bad block is stored by the read after its discovery."""
+        """Returns what the server sent. One read may not meet all the damage."""
         sent = 0
         for _ in range(8):
             if not (now := self.read()):
@@ -92,7 +93,11 @@ def while_stopped(g, name):
         specimen.start()
         sent = specimen.refill()
         # Swapped segments describe themselves, and lose nothing.
-        assert sent > 0 or not changed or (name, kind) == ("segment", "swapped")
+        is_harmless = not changed or (name, kind) == ("segment", "swapped")
+        if name in MIRRORED and kind in DAMAGE:
+            assert sent == 0, kind
+        elif name not in MIRRORED:
+            assert sent > 0 or is_harmless
         specimen.stop()
         specimen.start()
         assert specimen.read() == 0
@@ -119,9 +124,10 @@ def while_running(g, name):
 
 
 @test()
-def wrecked_superblock_starts_empty_and_says_so(g):
+def wrecked_superblocks_start_empty_and_say_so(g):
     specimen = Specimen(g)
-    specimen.damage("superblock", "flipped")
+    for name in ("superblock", "superblock.copy"):
+        specimen.damage(name, "zeroed")
     assert not g.log.lines("larder: .*superblock")
     specimen.start()
     assert len(g.log.lines("larder: .*superblock.*empty")) == 1
@@ -151,7 +157,8 @@ def bad_blocks_cost_little_and_are_logged_once(g, protocol):
     assert 0 < g.fill(share, "file") <= 6 * MiB
     assert g.cache.stats()["checksum_failures"] == 3
     assert len(g.log.lines("larder: ")) == lines + 1
-    assert g.fill(share, "file") <= 6 * MiB
+    # Only the damaged blocks were lost, and the same fetch has stored their folios again.
+    assert g.cache.stats()["cached_bytes"] == len(contents)
     assert share.verify("file") == 0
 
 
@@ -171,6 +178,9 @@ def single_bad_block_is_caught_among_small_reads(g):
     assert read_ranges(share, "file", pages) == PAGE
     counted = g.cache.since(before)
     assert (counted["checksum_failures"], counted["hit_requests"]) == (1, len(pages) - 1)
+    share.remount()
+    assert share.verify("file") == 0
+    assert g.cache.since(before)["stored_bytes"] == PAGE
 
 
 @test()

@@ -12,7 +12,7 @@ from harness.system import mount
 SIZE = 3 * MiB + 1
 USER = 1234
 AS_USER = ("setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups")
-OWN_NAME = re.compile(r"CACHEDIR\.TAG|superblock|volumes|objects|segment-\d{7}")
+OWN_NAME = re.compile(r"CACHEDIR\.TAG|(superblock|volumes)(\.copy)?|objects|pins|segment-\d{7}")
 SMACK = Path("/sys/fs/smackfs")
 SMACK_LABEL = "security.SMACK64"
 

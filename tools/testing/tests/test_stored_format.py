@@ -5,7 +5,7 @@ Each archive in stored/ holds a cache and the server's filesystem that it was fi
 hits need the same file handles and times. Never replace one. For a new version, add one with:
 
     tools/testing/vm --extra-disk 1G --results tools/testing/tests/stored \\
-        -c 'python3 -m tests.test_stored_format /results/version-2.tar.xz'
+        -c 'python3 -m tests.test_stored_format /results/version-3.tar.xz'
 """
 
 import sys
@@ -23,8 +23,7 @@ IMAGE = "server.img"
 def share_image(g):
     g.server_disk.ensure_mounted()
     mount("ext2", g.disk.path / IMAGE, g.server_disk.path / "nfs", "loop,ro")
-    # The sizes are part of the volume's key, and by default follow the machine's memory.
-    return g.share("nfs3", "rsize=65536,wsize=65536")
+    return g.share("nfs3")
 
 
 @test(each=ARCHIVES)
@@ -37,7 +36,15 @@ def opens_whole(g, archive):
     assert stats["objects"] == len(SIZES)
     assert stats["cached_bytes"] == sum(SIZES.values())
     assert stats["pinned_bytes"] == SIZES["pinned"]
-    assert share_image(g).verify(*SIZES) == 0
+    share = share_image(g)
+    assert share.verify(*SIZES) == 0
+
+    g.cache.unload()
+    run("larderctl", "check", g.disk.path)
+    share.remount()
+    g.cache.load(size="64M")
+    assert g.cache.stats()["pinned_bytes"] == SIZES["pinned"]
+    assert share.verify(*SIZES) == 0
 
 
 def make_archive(g, archive):
