@@ -166,6 +166,9 @@ Examples:
         #[command(flatten)]
         targets: Targets,
     },
+    /// List, limit and prune volumes: what is cached of each export or share
+    #[command(subcommand, after_help = crate::volume::EXAMPLES)]
+    Volume(crate::volume::Command),
     /// Verify the records and data of a stopped cache
     ///
     /// Nothing is written, and no repair is needed: the cache fetches damaged data again.

@@ -15,6 +15,7 @@ mod output;
 mod status;
 mod top;
 mod units;
+mod volume;
 
 /// What the module's format code needs.
 mod platform {
@@ -50,6 +51,7 @@ fn run(command: Command, output: Output) -> Result<Exit> {
         Command::Resident { summary, targets } => {
             output.report(&files::resident(&targets, summary)?)
         }
+        Command::Volume(command) => volume::run(command, output),
         Command::Check { dir } => output.report(&check::check(&dir)?),
         Command::RemoveCachefiles { dir, dry_run } => {
             output.report(&cachefiles::remove(dir, dry_run)?)

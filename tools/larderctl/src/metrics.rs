@@ -7,6 +7,7 @@ mod meanings;
 use crate::kernel::counters::{Latency, Stats, Volume};
 use crate::output::{self, printable, Exit, Output, Report};
 use crate::status::{MountStatus, Status};
+use crate::volume::describe;
 use anyhow::{Context, Result};
 use meanings::Meaning;
 use serde::Serialize;
@@ -130,71 +131,37 @@ impl Metrics {
     }
 
     fn add_volumes(&mut self, volumes: &[Volume]) {
-        let mut add = |name: &str, r#type, help, value: fn(&Volume) -> u64| {
+        fn labels(volume: &Volume) -> [(&'static str, &str); 2] {
+            [("volume", &volume.id), ("key", &volume.key)]
+        }
+        for &(name, r#type, value, help) in meanings::OF_VOLUMES {
             let family = self.family(&format!("volume_{name}"), r#type, help);
             for volume in volumes {
-                family.add(
-                    "",
-                    &[("volume", &volume.id), ("key", &volume.key)],
-                    value(volume),
-                );
+                family.add("", &labels(volume), value(volume));
             }
-        };
-        add(
-            "mounted",
-            "gauge",
-            "Whether a mount uses the volume.",
-            |volume| volume.mounted.into(),
-        );
-        add(
-            "objects",
-            "gauge",
-            "Files of the volume in the cache.",
-            |volume| volume.objects,
-        );
-        add(
-            "cached_bytes",
-            "gauge",
-            "Bytes of the volume's file data in the cache.",
-            |volume| volume.cached_bytes,
-        );
-        add(
-            "hit_bytes",
-            "counter",
-            "Bytes of the volume served from the cache.",
-            |volume| volume.hit_bytes,
-        );
-        add(
-            "hit_requests",
-            "counter",
-            "Requests for the volume served from the cache.",
-            |volume| volume.hit_requests,
-        );
-        add(
-            "miss_bytes",
-            "counter",
-            "Bytes of the volume left to the server.",
-            |volume| volume.miss_bytes,
-        );
-        add(
-            "miss_requests",
-            "counter",
-            "Requests for the volume left to the server.",
-            |volume| volume.miss_requests,
-        );
+        }
+        let family = self.family("volume_info", "gauge", meanings::VOLUME_INFO);
+        for volume in volumes {
+            let ([id, key], source) = (labels(volume), describe(&volume.key));
+            family.add(
+                "",
+                &[id, key, ("source", &source), ("trust", &volume.trust)],
+                1,
+            );
+        }
     }
 
     fn add_mounts(&mut self, mounts: &[MountStatus]) {
-        let family = self.family(
-            "mount_cached",
-            "gauge",
-            "Whether the mount uses the cache, and if not why.",
-        );
         // Of stacked mounts keep the top one: a repeated series makes the collector drop the file.
         let visible: BTreeMap<_, _> = mounts
             .iter()
             .map(|mount| (&mount.mountpoint, mount))
             .collect();
+        let family = self.family(
+            "mount_cached",
+            "gauge",
+            "Whether the mount uses the cache, and if not why.",
+        );
         for mount in visible.values() {
             let labels = [
                 ("mountpoint", mount.mountpoint.as_str()),
@@ -204,6 +171,12 @@ impl Metrics {
                 ("reason", mount.reason.unwrap_or_default()),
             ];
             family.add("", &labels, u8::from(mount.cached));
+        }
+        for &(name, r#type, value, help) in meanings::OF_MOUNTS {
+            let family = self.family(&format!("mount_{name}"), r#type, help);
+            for mount in visible.values().filter(|mount| mount.cached) {
+                family.add("", &[("mountpoint", &mount.mountpoint)], value(mount));
+            }
         }
     }
 

@@ -58,10 +58,24 @@ impl Mounts {
 
     /// The volume of a cached mount, or `None` if the cache has yet to hear of it.
     pub fn volume_of(&self, mount: &Mount) -> Result<Option<&Volume>> {
-        let key = self.grant(mount).and_then(|grant| grant.key.as_ref());
-        let key = key.context("its volume is not known until one of its files has been opened")?;
-        let volumes = self.volumes.iter().filter(|volume| volume.key == *key);
-        Ok(volumes.max_by_key(|volume| volume.mounted))
+        let grant = self.grant(mount).filter(|grant| grant.key.is_some());
+        let grant =
+            grant.context("its volume is not known until one of its files has been opened")?;
+        let mut volumes = self.volumes.iter();
+        Ok(volumes.find(|volume| grant.volume.as_ref() == Some(&volume.id)))
+    }
+
+    pub fn of_volume<'a>(&'a self, volume: &'a Volume) -> impl Iterator<Item = &'a Mount> {
+        self.all.iter().filter(|mount| {
+            let grant = self.grant(mount);
+            grant.is_some_and(|grant| grant.volume.as_ref() == Some(&volume.id))
+        })
+    }
+
+    /// The bytes that this mount has read from the cache, and from its server.
+    pub fn reads_of(&self, mount: &Mount) -> (u64, u64) {
+        self.grant(mount)
+            .map_or((0, 0), |grant| (grant.hit_bytes, grant.miss_bytes))
     }
 
     pub fn why_not_cached(&self, mount: &Mount) -> Option<Reason> {

@@ -7,6 +7,7 @@ use crate::kernel::counters::{hit_rate, Overview, Stats, Volume};
 use crate::mounts::{Mount, Mounts};
 use crate::output::{counted, printable, unicode, Exit, Report, Table};
 use crate::units::{human_bytes, human_ratio};
+use crate::volume::describe;
 use anyhow::Result;
 use serde::Serialize;
 use std::fmt;
@@ -42,6 +43,8 @@ pub struct Status {
 
 #[derive(Default, Serialize)]
 pub struct MountStatus {
+    #[serde(skip)]
+    pub dev: String,
     pub mountpoint: String,
     pub source: String,
     pub fstype: String,
@@ -52,6 +55,7 @@ pub struct MountStatus {
     pub explanation: Option<String>,
     /// The id of its volume, once the cache knows it.
     pub volume: Option<String>,
+    /// Of the volume, which other mounts may share. The counters below are this mount's own.
     pub cached_bytes: u64,
     pub hit_bytes: u64,
     pub miss_bytes: u64,
@@ -63,7 +67,9 @@ impl MountStatus {
         let reason = mounts.why_not_cached(mount);
         let volume = mounts.volume_of(mount).unwrap_or_default();
         let volume = volume.filter(|_| reason.is_none());
+        let (hit_bytes, miss_bytes) = volume.map_or((0, 0), |_| mounts.reads_of(mount));
         Self {
+            dev: mount.dev.clone(),
             mountpoint: unicode(&mount.point),
             source: mount.source.clone(),
             fstype: mount.fstype.clone(),
@@ -73,9 +79,9 @@ impl MountStatus {
             explanation: reason.map(|reason| reason.to_string()),
             volume: volume.map(|volume| volume.id.clone()),
             cached_bytes: volume.map_or(0, |volume| volume.cached_bytes),
-            hit_bytes: volume.map_or(0, |volume| volume.hit_bytes),
-            miss_bytes: volume.map_or(0, |volume| volume.miss_bytes),
-            hit_rate: volume.and_then(|volume| hit_rate(volume.hit_bytes, volume.miss_bytes)),
+            hit_bytes,
+            miss_bytes,
+            hit_rate: hit_rate(hit_bytes, miss_bytes),
         }
     }
 
@@ -242,12 +248,12 @@ impl Status {
         if others.is_empty() {
             return Ok(());
         }
-        let mut table = Table::new(["OTHER VOLUME", ">CACHED", "KEY"]);
+        let mut table = Table::new(["OTHER VOLUME", ">CACHED", "SOURCE"]);
         for volume in others {
             table.row([
                 volume.id.clone(),
                 human_bytes(volume.cached_bytes),
-                volume.key.clone(),
+                describe(&volume.key),
             ]);
         }
         write!(f, "\n{table}")

@@ -137,8 +137,7 @@ impl<'a> Frame<'a> {
     fn between(before: &Sample, after: &'a Sample) -> Self {
         let grown = |name| growth(before.status.stats.get(name), after.status.stats.get(name));
         let mounts = after.status.mounts.iter().map(|mount| {
-            let mut volumes = before.status.volumes.iter();
-            let old = volumes.find(|volume| mount.volume.as_ref() == Some(&volume.id));
+            let old = before.status.mounts.iter().find(|old| old.dev == mount.dev);
             Reads {
                 hit_bytes: growth(old.map_or(0, |old| old.hit_bytes), mount.hit_bytes),
                 miss_bytes: growth(old.map_or(0, |old| old.miss_bytes), mount.miss_bytes),

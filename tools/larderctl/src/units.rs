@@ -6,6 +6,7 @@ use anyhow::{anyhow, ensure, Context, Result};
 use std::time::Duration;
 
 const SUFFIXES: [(&str, u32); 5] = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("", 0)];
+const PERIODS: [(&str, u64); 4] = [("d", 86400), ("h", 3600), ("m", 60), ("s", 1)];
 
 /// Reads `20G`, `20 GiB`, `1.5t` and the like. Every suffix is a power of 1024.
 fn parse_bytes(text: &str) -> Option<u64> {
@@ -54,6 +55,41 @@ pub fn parse_memory(text: &str) -> Result<u64> {
     Ok(bytes)
 }
 
+/// The usual ways to say that a setting is not to apply.
+fn is_none(text: &str) -> bool {
+    matches!(text.trim().to_lowercase().as_str(), "0" | "none" | "off")
+}
+
+/// A size that somebody is allowed, or 0 for `none`. A tiny one has most likely lost its suffix.
+pub fn parse_allowance(text: &str) -> Result<u64> {
+    if is_none(text) {
+        return Ok(0);
+    }
+    parse_limit(text, 1 << 20)
+}
+
+/// Reads `30d`, `2 weeks`, `1h30m` and the like as seconds.
+pub fn parse_period(text: &str) -> Result<u64> {
+    // A capital M is a month to some, and a minute to others.
+    let unit_is_clear = !text
+        .split(|c: char| !c.is_alphabetic())
+        .any(|unit| unit == "M");
+    let period = humantime::parse_duration(&text.to_lowercase()).ok();
+    let period = period.filter(|period| unit_is_clear && period.subsec_nanos() == 0);
+    let period = period.context("expected a time with a unit, such as 90s, 15m, 12h or 30d")?;
+    Ok(period.as_secs())
+}
+
+pub fn parse_max_age(text: &str) -> Result<u64> {
+    let seconds = if is_none(text) {
+        0
+    } else {
+        parse_period(text)?
+    };
+    ensure!(seconds <= u32::MAX.into(), "the most is 136 years");
+    Ok(seconds)
+}
+
 pub fn parse_settle(text: &str) -> Result<u32> {
     let number = text.strip_suffix(['s', 'S']).unwrap_or(text).trim_end();
     let seconds = number.parse().ok().filter(|&seconds| seconds <= 86400);
@@ -78,6 +114,16 @@ pub fn exact_bytes(bytes: u64) -> String {
     let whole = |(_, shift): &&(&str, u32)| bytes != 0 && bytes.trailing_zeros() >= *shift;
     let (suffix, shift) = SUFFIXES.iter().find(whole).unwrap_or(&("", 0));
     format!("{}{suffix}", bytes >> shift)
+}
+
+pub fn exact_seconds(seconds: u64) -> String {
+    let whole = |(_, period): &&(&str, u64)| seconds != 0 && seconds % period == 0;
+    let (suffix, period) = PERIODS.iter().find(whole).unwrap_or(&("s", 1));
+    format!("{}{suffix}", seconds / period)
+}
+
+pub fn human_seconds(seconds: u64) -> String {
+    indicatif::HumanDuration(Duration::from_secs(seconds)).to_string()
 }
 
 pub fn human_bytes(bytes: u64) -> String {
@@ -143,6 +189,28 @@ mod tests {
             assert_eq!(exact_bytes(bytes), text);
             assert_eq!(parse_bytes(text), Some(bytes));
         }
+    }
+
+    #[test]
+    fn periods_need_a_clear_unit_and_read_back() {
+        for text in [
+            "36h", "36H", "1.5d", "1d 12h", "36 hours", "2160m", "129600s",
+        ] {
+            assert_eq!(exact_seconds(parse_max_age(text).unwrap()), "36h", "{text}");
+        }
+        for text in ["", "30", "d", "-1d", "1M", "1,5d", "500ms", "137y", "30x"] {
+            assert!(parse_max_age(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn none_removes_a_setting_and_a_bare_number_is_doubted() {
+        for text in ["none", "None", "off", "0"] {
+            assert_eq!(parse_max_age(text).unwrap(), 0);
+            assert_eq!(parse_allowance(text).unwrap(), 0);
+        }
+        assert_eq!(parse_allowance("1M").unwrap(), 1 << 20);
+        assert!(parse_allowance("200").is_err());
     }
 
     #[test]

@@ -10,8 +10,9 @@ use std::collections::{BTreeMap, HashMap};
 
 fn read<T>(name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
     let path = format!("/proc/fs/larder/{name}");
-    parse(&read_text_if_present(&path)?)
-        .with_context(|| format!("cannot understand {path}; is larderctl as new as the module?"))
+    parse(&read_text_if_present(&path)?).with_context(|| {
+        format!("cannot understand {path}; are larderctl and the loaded module of one version?")
+    })
 }
 
 /// The share of the bytes read that came from the cache.
@@ -101,13 +102,21 @@ fn rows<T>(text: &str, parse: impl Fn(&HashMap<&str, &str>) -> Option<T>) -> Opt
         .collect()
 }
 
+fn unless_dash(field: &str) -> Option<String> {
+    (field != "-").then(|| field.to_owned())
+}
+
 /// What fscache gave to a mounted filesystem: a line of the file `mounts`.
 pub struct Grant {
     pub dev: String,
     pub accepted_files: u64,
     pub refused_files: u64,
-    /// Of its volume, with the module's escapes.
+    /// The client's own, with the module's escapes.
     pub key: Option<String>,
+    /// The id of its volume, once the cache knows it.
+    pub volume: Option<String>,
+    pub hit_bytes: u64,
+    pub miss_bytes: u64,
 }
 
 impl Grant {
@@ -117,11 +126,15 @@ impl Grant {
 
     pub fn parse_all(text: &str) -> Option<Vec<Self>> {
         rows(text, |fields| {
+            let number = |name| fields.get(name)?.parse().ok();
             Some(Self {
                 dev: fields.get("dev")?.to_string(),
-                accepted_files: fields.get("accepted_files")?.parse().ok()?,
-                refused_files: fields.get("refused_files")?.parse().ok()?,
-                key: Some(fields.get("key")?.to_string()).filter(|key| key != "-"),
+                accepted_files: number("accepted_files")?,
+                refused_files: number("refused_files")?,
+                key: unless_dash(fields.get("key")?),
+                volume: unless_dash(fields.get("volume")?),
+                hit_bytes: number("hit_bytes")?,
+                miss_bytes: number("miss_bytes")?,
             })
         })
     }
@@ -141,6 +154,15 @@ pub struct Volume {
     pub miss_requests: u64,
     /// With the module's escapes.
     pub key: String,
+    /// `all` or `mtime`.
+    pub trust: String,
+    /// This and the next two are 0 if they are not set.
+    pub max: u64,
+    pub reserve: u64,
+    pub max_age: u64,
+    /// In seconds since 1970.
+    pub last_use: u64,
+    pub pinned_bytes: u64,
 }
 
 impl Volume {
@@ -154,7 +176,7 @@ impl Volume {
             Some(Self {
                 id: fields.get("id")?.to_string(),
                 mounted: *fields.get("mounted")? == "yes",
-                dev: Some(fields.get("dev")?.to_string()).filter(|dev| dev != "-"),
+                dev: unless_dash(fields.get("dev")?),
                 objects: number("objects")?,
                 cached_bytes: number("cached_bytes")?,
                 hit_bytes: number("hit_bytes")?,
@@ -162,6 +184,12 @@ impl Volume {
                 miss_bytes: number("miss_bytes")?,
                 miss_requests: number("miss_requests")?,
                 key: fields.get("key")?.to_string(),
+                trust: fields.get("trust")?.to_string(),
+                max: number("max")?,
+                reserve: number("reserve")?,
+                max_age: number("max_age")?,
+                last_use: number("last_use")?,
+                pinned_bytes: number("pinned_bytes")?,
             })
         })
     }

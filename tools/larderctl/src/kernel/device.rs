@@ -8,7 +8,7 @@ use anyhow::{anyhow, Context, Result};
 use rustix::io::{retry_on_intr, Errno};
 use rustix::ioctl::{ioctl, opcode, NoArg, Opcode, Setter, Updater};
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 const PATH: &str = "/dev/larder";
 const MAGIC: u8 = 0xDA;
@@ -55,6 +55,12 @@ impl Residency {
 }
 
 pub struct Device(File);
+
+impl AsFd for Device {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl Device {
     pub fn open() -> Result<Self> {

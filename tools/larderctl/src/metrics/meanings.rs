@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What each line of `/proc/fs/larder/stats` is as a metric.
+//! What each number in `/proc/fs/larder` is as a metric.
+
+use crate::kernel::counters::Volume;
+use crate::status::MountStatus;
 
 pub const STATE: &str = "1 for the state that the cache is in. It stores data only while running. \
     full: other files have filled its disk; hidden: a mount covers its directory; failing: writes \
@@ -15,7 +18,11 @@ const GAUGES: &[(&str, &str, &str)] = &[
     ("cached_bytes", "cached_bytes", "Bytes of file data in the cache."),
     ("pending_bytes", "pending_bytes", "Bytes on their way into the cache, not yet committed to its disk."),
     ("pinned_bytes", "pinned_bytes", "Total size of the files that are exempt from eviction."),
-    ("pinned_limit", "pinned_limit_bytes", "The most bytes that can be pinned."),
+    ("pinned_limit", "pinned_limit_bytes", "The most bytes that pins and reserves can take together."),
+    ("reserved_bytes", "reserved_bytes", "Total of the volumes' reserves."),
+    ("bad_segments", "bad_segments", "Segments that were set aside because writes to them failed."),
+    ("write_budget", "write_budget_bytes", "Bytes that the cache may write in a day, or 0 for no limit."),
+    ("write_budget_used", "write_budget_used_bytes", "The part of the write budget that is spent."),
     ("disk_bytes", "disk_bytes", "Disk space that the cache uses."),
     ("disk_limit", "disk_limit_bytes", "Disk space that the cache can grow to, under its size and the free-space limits."),
     ("memory_bytes", "memory_bytes", "Memory that the cache uses for its index and buffers."),
@@ -30,7 +37,8 @@ const FLOWS: &[(&str, &str)] = &[
     ("miss", "left to the server, including reads that the cache failed"),
     ("bypassed", "left to the server because the file is open for writing or of a kind that is not cached"),
     ("stored", "that came from the server and were accepted into the cache"),
-    ("declined", "missed and not stored because the full cache preferred the data that it had"),
+    ("declined", "missed and not stored because the full cache preferred the data that it had, or to spare the write budget"),
+    ("declined_budget", "missed and not stored to spare the write budget; these count as declined too"),
     ("recent", "missed and not stored because the file had changed less than settle seconds before"),
     ("dropped", "that should have been stored and were not, for any reason"),
     ("dropped_backlog", "not stored because the cache's disk did not keep up"),
@@ -44,12 +52,42 @@ const FLOWS: &[(&str, &str)] = &[
 const COUNTS: &[(&str, &str)] = &[
     ("evicted_bytes", "Bytes of file data evicted to make room."),
     ("evicted_segments", "Segments evicted to make room."),
+    ("expired_bytes", "Bytes of file data dropped because they went unread for their volume's max-age."),
+    ("written_bytes", "Bytes that the cache wrote to its disk, of any kind."),
     ("carried_bytes", "Bytes that eviction kept, by copying them to another segment."),
     ("rewritten_bytes", "Bytes of scattered data stored again in order."),
     ("invalidated_bytes", "Cached bytes dropped because their file changed, or on request."),
     ("invalidated_objects", "Files dropped from the cache because they changed, or on request."),
     ("checksum_failures", "Reads that found a damaged block in the cache and went to the server instead."),
     ("io_errors", "Operations on the cache's disk that failed."),
+];
+
+/// A metric's name, type, value and help.
+type Column<T> = (&'static str, &'static str, fn(&T) -> u64, &'static str);
+
+#[rustfmt::skip]
+pub const OF_VOLUMES: &[Column<Volume>] = &[
+    ("mounted", "gauge", |volume| volume.mounted.into(), "Whether a mount uses the volume."),
+    ("objects", "gauge", |volume| volume.objects, "Files of the volume in the cache."),
+    ("cached_bytes", "gauge", |volume| volume.cached_bytes, "Bytes of the volume's file data in the cache."),
+    ("pinned_bytes", "gauge", |volume| volume.pinned_bytes, "Total size of the volume's pinned files."),
+    ("hit_bytes", "counter", |volume| volume.hit_bytes, "Bytes of the volume served from the cache."),
+    ("hit_requests", "counter", |volume| volume.hit_requests, "Requests for the volume served from the cache."),
+    ("miss_bytes", "counter", |volume| volume.miss_bytes, "Bytes of the volume left to the server."),
+    ("miss_requests", "counter", |volume| volume.miss_requests, "Requests for the volume left to the server."),
+    ("max_bytes", "gauge", |volume| volume.max, "The size beyond which the volume evicts its own data, or 0 for none."),
+    ("reserve_bytes", "gauge", |volume| volume.reserve, "The size below which other volumes cannot push the volume."),
+    ("max_age_seconds", "gauge", |volume| volume.max_age, "How long a file of the volume may go unread, or 0 for any time."),
+    ("last_use_timestamp_seconds", "gauge", |volume| volume.last_use, "When the volume was last used."),
+];
+
+pub const VOLUME_INFO: &str =
+    "Always 1. The labels give the volume's source and its trust setting.";
+
+#[rustfmt::skip]
+pub const OF_MOUNTS: &[Column<MountStatus>] = &[
+    ("hit_bytes", "counter", |mount| mount.hit_bytes, "Bytes that the mount read from the cache."),
+    ("miss_bytes", "counter", |mount| mount.miss_bytes, "Bytes that the mount left to its server."),
 ];
 
 pub struct Meaning<'a> {

@@ -13,10 +13,8 @@ fn machine(mounts: &[&str], grants: &[&str]) -> Mounts {
         let ([dev, point], rest) = crate::kernel::leading_fields(mount).unwrap();
         format!("30 1 {dev} / {point} rw shared:1 - {rest}\n")
     };
-    let grants = format!(
-        "dev accepted_files refused_files key\n{}",
-        grants.join("\n")
-    );
+    let header = "dev accepted_files refused_files key volume hit_bytes miss_bytes\n";
+    let grants = (grants.iter()).fold(header.to_owned(), |text, grant| text + grant + " - 0 0\n");
     Mounts {
         all: table::parse_mountinfo(mounts.iter().map(row).collect::<String>().as_bytes()),
         grants: Grant::parse_all(&grants).unwrap(),

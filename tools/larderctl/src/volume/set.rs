@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Changing a volume's settings.
+
+use super::list::Listed;
+use super::lookup::{find, Found};
+use super::requests::{self, VolumeRequest};
+use crate::kernel::counters::{Stats, Volume};
+use crate::kernel::device::{explain, Device};
+use crate::mounts::Mounts;
+use crate::output::{printable, Report};
+use crate::units::{human_bytes, parse_allowance, parse_max_age};
+use anyhow::{anyhow, ensure, Context, Result};
+use clap::{Args, ValueEnum, ValueHint};
+use rustix::io::Errno;
+use serde::Serialize;
+use std::fmt;
+use std::path::PathBuf;
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// A path on the volume's mount, or the volume's id
+    #[arg(value_hint = ValueHint::AnyPath)]
+    path: PathBuf,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+struct Changes {
+    /// What tells that a file has changed
+    #[arg(long)]
+    trust: Option<Trust>,
+    /// Beyond this size the volume evicts its own data
+    #[arg(long, value_name = "SIZE", value_parser = parse_allowance)]
+    max: Option<u64>,
+    /// Other volumes cannot push it below this size
+    #[arg(long, value_name = "SIZE", value_parser = parse_allowance)]
+    reserve: Option<u64>,
+    /// Drop files that have gone unread for this long, such as 12h or 30d
+    #[arg(long, value_name = "TIME", value_parser = parse_max_age)]
+    max_age: Option<u64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[repr(u32)]
+enum Trust {
+    /// Size, mtime, ctime and the server's change counter: the default
+    All = requests::TRUST_ALL,
+    /// Only size and mtime: data outlasts chmod, chown and ln, but an edit that keeps both is missed
+    Mtime = requests::TRUST_MTIME,
+}
+
+impl Changes {
+    fn request(&self) -> VolumeRequest {
+        let fields = [
+            (self.trust.is_some(), requests::SETS_TRUST),
+            (self.max.is_some(), requests::SETS_MAX),
+            (self.reserve.is_some(), requests::SETS_RESERVE),
+            (self.max_age.is_some(), requests::SETS_MAX_AGE),
+        ];
+        VolumeRequest {
+            mask: (fields.iter().filter(|field| field.0).map(|field| field.1)).sum(),
+            trust: self.trust.unwrap_or(Trust::All) as u32,
+            max: self.max.unwrap_or(0),
+            reserve: self.reserve.unwrap_or(0),
+            max_age: self.max_age.unwrap_or(0),
+            ..Default::default()
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Changed(Listed);
+
+pub fn set(arguments: &Arguments) -> Result<Changed> {
+    let Arguments { path, changes } = arguments;
+    let (device, stats) = (Device::open()?, Stats::of_running_cache()?);
+    let mounts = Mounts::read(&stats)?;
+    let mut request = changes.request();
+    let old = match find(path, &mounts)? {
+        Found::Volume(volume) => {
+            request.id = volume.id.parse()?;
+            volume
+        }
+        Found::Unused(mount) => {
+            let (major, minor) = mount.dev.split_once(':').unwrap_or_default();
+            (request.major, request.minor) = (major.parse()?, minor.parse()?);
+            &Volume::default()
+        }
+    };
+    let max = changes.max.unwrap_or(old.max);
+    let reserve = changes.reserve.unwrap_or(old.reserve);
+    ensure!(
+        max == 0 || reserve <= max,
+        "the reserve of {} would be above the max of {}; nothing was changed",
+        human_bytes(reserve),
+        human_bytes(max)
+    );
+    let id = requests::set_volume(&device, request).map_err(|errno| match errno {
+        Errno::NOSPC => anyhow!(
+            "a reserve of {} does not fit: reserves and pins may take {} together, other volumes \
+             have reserved {}, and {} is pinned. Nothing was changed; lower those, or use \
+             `larderctl resize`",
+            human_bytes(reserve),
+            human_bytes(stats.get("pinned_limit")),
+            human_bytes(stats.get("reserved_bytes").saturating_sub(old.reserve)),
+            human_bytes(stats.get("pinned_bytes"))
+        ),
+        Errno::NOENT => anyhow!("{}: the volume has just been pruned", printable(path)),
+        _ => explain(errno),
+    })?;
+    let mut all = Listed::read_all()?.into_iter();
+    let listed = all.find(|listed| listed.volume.id == id.to_string());
+    // The module forgets a volume that has no mount, no data and no settings.
+    listed.map(Changed).context("the volume is gone")
+}
+
+impl fmt::Display for Changed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Listed { volume, source, .. } = &self.0;
+        let settings = self.0.settings().unwrap_or("no settings".into());
+        writeln!(f, "Volume {} ({source}) has {settings}.", volume.id)
+    }
+}
+
+impl Report for Changed {}
