@@ -3,14 +3,18 @@
 //! The cache's settings: defaults, then a config file, then options.
 
 mod file;
+mod group;
 mod syntax;
 
 use crate::kernel;
 use crate::output::{notice, printable, Report};
-use crate::units::{exact_bytes, parse_cache_size, parse_memory, parse_percent, parse_settle};
+use crate::units::{
+    exact_bytes, parse_allowance, parse_cache_size, parse_memory, parse_percent, parse_settle,
+};
 use anyhow::{ensure, Context, Result};
 use clap::{Args, ValueHint};
 use file::ConfigFile;
+use group::Group;
 use serde::Serialize;
 use std::fmt;
 use std::fs::File;
@@ -38,6 +42,15 @@ pub struct Overrides {
     /// Store no file until its last change is this old; 35 by default, 0 for off
     #[arg(long, value_name = "SECONDS", value_parser = parse_settle)]
     settle: Option<u32>,
+    /// Bytes that the cache may write to its disk in a day, such as 500G; 0 for no limit
+    #[arg(long, alias = "write_budget", value_name = "SIZE", value_parser = parse_allowance)]
+    write_budget: Option<u64>,
+    /// Let the members of this group, a name or a number, warm and pin; none by default
+    #[arg(long, value_parser = Group::parse)]
+    group: Option<Group>,
+    /// How much each member of that group may warm and pin
+    #[arg(long, value_name = "SIZE", value_parser = parse_allowance)]
+    quota: Option<u64>,
     /// The name under which fscache knows the cache, unless mounts hold another
     #[arg(long, value_parser = parse_name)]
     tag: Option<String>,
@@ -107,6 +120,9 @@ pub struct Settings {
     pub size: u64,
     pub memory: u64,
     pub settle: u32,
+    pub write_budget: u64,
+    pub group: Option<Group>,
+    pub quota: u64,
     brun: u8,
     bcull: u8,
     bstop: u8,
@@ -125,6 +141,9 @@ impl Settings {
             size: options.size.or(file.size).unwrap_or(0),
             memory: options.memory.or(file.memory).unwrap_or(0),
             settle: options.settle.or(file.settle).unwrap_or(DEFAULT_SETTLE),
+            write_budget: options.write_budget.or(file.write_budget).unwrap_or(0),
+            group: options.group.or(file.group).filter(Group::is_some),
+            quota: options.quota.or(file.quota).unwrap_or(0),
             brun: options.brun.or(file.brun).unwrap_or(7),
             bcull: options.bcull.or(file.bcull).unwrap_or(5),
             bstop: options.bstop.or(file.bstop).unwrap_or(1),
@@ -179,6 +198,11 @@ impl fmt::Display for Settings {
         writeln!(f, "size {}", exact_bytes(self.size))?;
         writeln!(f, "memory {}", exact_bytes(self.memory))?;
         writeln!(f, "settle {}", self.settle)?;
+        writeln!(f, "write_budget {}", exact_bytes(self.write_budget))?;
+        if let Some(group) = &self.group {
+            writeln!(f, "group {}", syntax::quote(group.as_str()))?;
+            writeln!(f, "quota {}", exact_bytes(self.quota))?;
+        }
         writeln!(f, "nocull {}", if self.nocull { "yes" } else { "no" })?;
         match &self.secctx {
             Some(label) => writeln!(f, "secctx {}", syntax::quote(label)),
@@ -238,6 +262,16 @@ fn resolve(file: ConfigFile, options: Overrides) -> Result<Settings> {
                 describe(upper)
             );
         }
+    }
+    match &settings.group {
+        Some(group) => ensure!(
+            settings.quota > 0,
+            "group {} needs a quota, such as `quota 10G`: without one its members could warm and \
+             pin nothing",
+            group.as_str()
+        ),
+        None if settings.quota > 0 => notice("quota has no effect without a group"),
+        None => {}
     }
     if settings
         .secctx

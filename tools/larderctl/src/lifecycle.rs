@@ -29,6 +29,7 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
     let mut settings = config::load(config, overrides)?;
     let dir = fs::canonicalize(&settings.dir)
         .with_context(|| format!("cannot use {} for the cache", settings.dir))?;
+    let gid = (settings.group.as_ref().map(|group| group.id())).transpose()?;
     wait_for_transition()?;
     parameters::load_module()?;
     let already_running = Stats::read()?.is_started();
@@ -40,6 +41,8 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
         parameters::write("secctx", settings.secctx.as_deref().unwrap_or_default())?;
     }
     write_limits(&settings)?;
+    parameters::write("quota", settings.quota)?;
+    parameters::write("group", gid.map_or(String::new(), |gid| gid.to_string()))?;
     let is_hidden = Stats::read()?.state == "hidden";
     // A running cache moves if the same path has come to name another directory.
     let path = if already_running {
@@ -135,6 +138,9 @@ fn write_limits(settings: &Settings) -> Result<()> {
     parameters::write("size", settings.size)?;
     parameters::write("memory", settings.memory)?;
     parameters::write("settle", settings.settle)?;
+    if parameters::read("write_budget")?.parse().unwrap_or(0) != settings.write_budget {
+        parameters::write("write_budget", settings.write_budget)?;
+    }
     parameters::write("nocull", if settings.nocull { "Y" } else { "N" })?;
     // A running cache wants stop < cull < run after every write. That holds if limits are lowered
     // from the bottom, and then raised from the top.

@@ -14,12 +14,13 @@ use std::fmt;
 use std::path::Path;
 
 /// The counters of data that was fetched and not stored, each with its cause.
-const NOT_STORED: [(&str, &str); 7] = [
+const NOT_STORED: [(&str, &str); 8] = [
     (
         "recent_bytes",
         "of files changed less than `settle` seconds ago",
     ),
     ("declined_bytes", "not worth evicting other data for"),
+    ("declined_budget_bytes", "to stay within the write budget"),
     ("dropped_space_bytes", "for lack of room"),
     ("dropped_backlog_bytes", "as the disk did not keep up"),
     ("dropped_disk_bytes", "while the disk was unwell"),
@@ -123,21 +124,30 @@ impl Status {
         self
     }
 
+    /// What a state other than `running` and `stopped` means.
+    pub fn state_meaning(&self) -> Option<&'static str> {
+        Some(
+            match (self.stats.state.as_str(), self.waiting_for.as_deref()) {
+                ("unloaded", _) => "the module is not loaded",
+                ("full", _) => "other files have filled the disk, so nothing new is stored",
+                ("hidden", _) => "a mount covers its directory; `larderctl start` moves it there",
+                ("failing", _) => "writes to the disk fail; see the kernel log",
+                ("stalled", _) => "the disk does not answer; reads go to the servers",
+                ("starting", _) => "reading the index from its disk",
+                ("stopping", Some("server")) => "waiting for reads that a server has yet to answer",
+                ("stopping", _) => "waiting for its disk",
+                _ => return None,
+            },
+        )
+    }
+
     /// The state, the space and the totals.
     pub fn write_summary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stats = &self.stats;
-        let meaning = match (stats.state.as_str(), self.waiting_for.as_deref()) {
-            ("unloaded", _) => " (the module is not loaded)",
-            ("full", _) => " (other files have filled the disk, so nothing new is stored)",
-            ("hidden", _) => " (a mount covers its directory; `larderctl start` moves it there)",
-            ("failing", _) => " (writes to the disk fail; see the kernel log)",
-            ("stalled", _) => " (the disk does not answer; reads go to the servers)",
-            ("starting", _) => " (reading the index from its disk)",
-            ("stopping", Some("server")) => " (waiting for reads that a server has yet to answer)",
-            ("stopping", _) => " (waiting for its disk)",
-            _ => "",
-        };
-        writeln!(f, "State:   {}{meaning}", stats.state)?;
+        match self.state_meaning() {
+            Some(meaning) => writeln!(f, "State:   {} ({meaning})", stats.state)?,
+            None => writeln!(f, "State:   {}", stats.state)?,
+        }
         let (Some(dir), Some(tag)) = (&self.dir, &self.tag) else {
             return Ok(());
         };
@@ -154,12 +164,16 @@ impl Status {
             bytes("disk_bytes"),
             bytes("disk_limit")
         )?;
-        writeln!(
+        write!(
             f,
             "Pinned:  {} of {}",
             bytes("pinned_bytes"),
             bytes("pinned_limit")
         )?;
+        match stats.get("reserved_bytes") {
+            0 => writeln!(f)?,
+            _ => writeln!(f, ", of which volumes reserve {}", bytes("reserved_bytes"))?,
+        }
         writeln!(
             f,
             "Memory:  {} of {}",
@@ -173,22 +187,51 @@ impl Status {
             bytes("hit_bytes"),
             bytes("miss_bytes")
         )?;
+        if stats.get("write_budget") > 0 {
+            let (used, budget) = (bytes("write_budget_used"), bytes("write_budget"));
+            writeln!(f, "Writes:  {used} used of a budget of {budget} a day")?;
+        }
+        self.write_losses(f)
+    }
+
+    /// What the cache did not store or did not keep, if there is any.
+    fn write_losses(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stats = &self.stats;
         let mut heading = "Skipped:";
         for (name, cause) in NOT_STORED {
-            if stats.get(name) > 0 {
-                writeln!(f, "{heading:8} {} {cause}", bytes(name))?;
+            let bytes = match name {
+                // That part has a line of its own.
+                "declined_bytes" => {
+                    (stats.get(name)).saturating_sub(stats.get("declined_budget_bytes"))
+                }
+                _ => stats.get(name),
+            };
+            if bytes > 0 {
+                writeln!(f, "{heading:8} {} {cause}", human_bytes(bytes))?;
                 heading = "";
             }
         }
-        let (damaged, failed) = (stats.get("checksum_failures"), stats.get("io_errors"));
-        if damaged > 0 || failed > 0 {
-            let (damaged, failed) = (
-                counted(damaged, "checksum failure"),
-                counted(failed, "I/O error"),
-            );
-            writeln!(f, "Errors:  {damaged}, {failed}")?;
+        if stats.get("expired_bytes") > 0 {
+            let expired = human_bytes(stats.get("expired_bytes"));
+            writeln!(
+                f,
+                "Expired: {expired} that went unread for a volume's max-age"
+            )?;
         }
-        Ok(())
+        self.disk_errors()
+            .map_or(Ok(()), |errors| writeln!(f, "Errors:  {errors}"))
+    }
+
+    /// What has gone wrong on the cache's disk since the start.
+    pub fn disk_errors(&self) -> Option<String> {
+        let counts @ [damaged, failed, bad] =
+            ["checksum_failures", "io_errors", "bad_segments"].map(|name| self.stats.get(name));
+        let mut errors = vec![
+            counted(damaged, "checksum failure"),
+            counted(failed, "I/O error"),
+        ];
+        errors.extend((bad > 0).then(|| counted(bad, "bad segment") + " set aside"));
+        (counts != [0; 3]).then(|| errors.join(", "))
     }
 
     pub fn write_explanations(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

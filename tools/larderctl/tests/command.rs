@@ -168,6 +168,35 @@ fn settle_is_whole_seconds_up_to_a_day() {
 }
 
 #[test]
+fn the_write_budget_is_a_size_and_off_by_default() {
+    config("dir /a").assert_prints("write_budget 0");
+    config("dir /a\nWrite_Budget = 1.5 TB").assert_prints("write_budget 1536G");
+    config("dir /a\nwrite_budget none").assert_prints("write_budget 0");
+    config("dir /a\nwrite_budget 500").assert_refuses("line 2: write_budget 500: that is 500 B");
+}
+
+#[test]
+fn a_group_needs_a_quota() {
+    let run = config("dir /srv/render group\ngroup domain users # note\nquota 10g");
+    for line in [
+        "dir \"/srv/render group\"",
+        "group \"domain users\"",
+        "quota 10G",
+    ] {
+        run.assert_prints(line);
+    }
+    assert_eq!(config(&run.stdout).stdout, run.stdout);
+    for quota in ["", "quota 0"] {
+        config(format!("dir /a\ngroup ml\n{quota}")).assert_refuses("group ml needs a quota");
+    }
+    config("dir /a\ngroup a\ngroup b").assert_refuses("a different group is given on line 2");
+    config("dir /a\ngroup 4294967295").assert_refuses("too large for a group's id");
+    let run = config("dir /a\ngroup none\nquota 1G");
+    assert!(run.code == 0 && !run.stdout.contains("group"), "{run:?}");
+    assert!(run.stderr.contains("quota has no effect"), "{run:?}");
+}
+
+#[test]
 fn names_that_the_module_would_read_differently_are_refused() {
     for keyword in ["tag", "secctx", "dir"] {
         let others = if keyword == "dir" { "" } else { "dir /a" };

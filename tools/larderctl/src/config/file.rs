@@ -3,14 +3,28 @@
 //! What the lines of a config file mean.
 
 use super::syntax::{self, Statement};
-use super::{parse_dir, parse_name, Overrides};
-use crate::units::{parse_cache_size, parse_memory, parse_percent, parse_settle};
+use super::{parse_dir, parse_name, Group, Overrides};
+use crate::units::{parse_allowance, parse_cache_size, parse_memory, parse_percent, parse_settle};
 use anyhow::{bail, ensure, Context, Result};
 use std::collections::HashMap;
 
-const SETTINGS: [&str; 13] = [
-    "dir", "tag", "size", "memory", "settle", "brun", "bcull", "bstop", "frun", "fcull", "fstop",
-    "nocull", "secctx",
+const SETTINGS: [&str; 16] = [
+    "dir",
+    "tag",
+    "size",
+    "memory",
+    "settle",
+    "write_budget",
+    "group",
+    "quota",
+    "brun",
+    "bcull",
+    "bstop",
+    "frun",
+    "fcull",
+    "fstop",
+    "nocull",
+    "secctx",
 ];
 const IGNORED: [&str; 3] = ["culltable", "resume_thresholds", "debug"];
 
@@ -61,7 +75,7 @@ impl ConfigFile {
         {
             // cachefilesd lets the last limit win, and refuses a second name.
             ensure!(
-                !matches!(keyword, "dir" | "tag" | "secctx"),
+                !matches!(keyword, "dir" | "tag" | "secctx" | "group"),
                 "a different {keyword} is given on line {earlier}; keep one of them"
             );
             let notice = format!("line {number}: this {keyword} replaces that of line {earlier}");
@@ -83,6 +97,9 @@ impl ConfigFile {
             "size" => set(&mut values.size, parse_cache_size(plain)?),
             "memory" => set(&mut values.memory, parse_memory(plain)?),
             "settle" => set(&mut values.settle, parse_settle(plain)?),
+            "write_budget" => set(&mut values.write_budget, parse_allowance(plain)?),
+            "group" => set(&mut values.group, Group::parse(one_name(statement)?)?),
+            "quota" => set(&mut values.quota, parse_allowance(plain)?),
             "brun" => set(&mut values.brun, parse_percent(plain)?),
             "bcull" => set(&mut values.bcull, parse_percent(plain)?),
             "bstop" => set(&mut values.bstop, parse_percent(plain)?),
@@ -97,9 +114,9 @@ impl ConfigFile {
 
 /// A name may have spaces without quotes, unless what follows them looks like something else.
 fn one_name<'a>(statement: &Statement<'a>) -> Result<&'a str> {
-    let stray = |word: &&str| {
-        word.starts_with(['/', ';']) || SETTINGS.contains(&word.to_lowercase().as_str())
-    };
+    // These two are common in names, as in `dir /srv/render group`.
+    let is_setting = |word: &str| SETTINGS.contains(&word) && !matches!(word, "group" | "quota");
+    let stray = |word: &&str| word.starts_with(['/', ';']) || is_setting(&word.to_lowercase());
     match statement.value.split_whitespace().skip(1).find(stray) {
         Some(word) if !statement.quoted => bail!(
             "is `{}` part of the value? If so quote the value; comments start with #",
