@@ -69,6 +69,22 @@ def start_sets_settle_or_restores_its_default(g):
 
 
 @test()
+def start_sets_the_group_and_its_quota_or_removes_them(g):
+    start(g, "--group", "nogroup", "--quota", "10M")
+    assert parameters("group", "quota") == ["65534", str(10 * MiB)]
+    for options, cause in [
+        (["--group", "absent", "--quota", "1G"], "there is no group absent"),
+        (["--group", "4321"], "group 4321 needs a quota"),
+    ]:
+        assert cause in refusal("start", "--dir", g.cache.dir, *options)
+        assert parameters("group", "quota") == ["65534", str(10 * MiB)]
+    start(g, "--group", "4321", "--quota", "1G")
+    assert parameters("group") == ["4321"]
+    start(g)
+    assert parameters("group", "quota") == ["", "0"]
+
+
+@test()
 def refusals_name_their_cause(g):
     assert "/mnt/absent" in refusal("start", "--dir", "/mnt/absent")
     for command in (["resize", "1G"], ["warm", "/mnt"], ["evict", "--volume", "1"]):

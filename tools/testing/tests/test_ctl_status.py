@@ -166,6 +166,10 @@ def metrics_agree_with_the_module(g):
     assert series["larder_up"] == "1"
     assert series["larder_hit_bytes_total"] == series["larder_cached_bytes"] == str(MiB)
     assert int(series['larder_latency_seconds_count{operation="read"}']) > 0
-    (escaped,) = [name for name in series if r'mountpoint="/mnt/a \"b\\\nc"' in name]
-    assert series[escaped] == "1"
+    label = r'mountpoint="/mnt/a \"b\\\nc"'
+    assert {name.partition("{")[0]: series[name] for name in series if label in name} == {
+        "larder_mount_cached": "1",
+        "larder_mount_hit_bytes_total": str(MiB),
+        "larder_mount_miss_bytes_total": str(MiB),
+    }
     assert "larder_up" in [family["name"] for family in report("metrics")]

@@ -22,14 +22,19 @@ pub struct Listed {
 }
 
 impl Listed {
-    pub fn read_all() -> Result<Vec<Self>> {
-        let mounts = Mounts::read(&Stats::of_running_cache()?)?;
-        let listed = |volume: &Volume| Self {
+    pub fn new(volume: &Volume, mounts: &Mounts) -> Self {
+        let points = mounts.of_volume(volume).map(|mount| unicode(&mount.point));
+        Self {
             volume: volume.clone(),
             source: describe(&volume.key),
-            mountpoints: (mounts.of_volume(volume).map(|mount| unicode(&mount.point))).collect(),
-        };
-        Ok(mounts.volumes.iter().map(listed).collect())
+            mountpoints: points.collect(),
+        }
+    }
+
+    pub fn read_all() -> Result<Vec<Self>> {
+        let mounts = Mounts::read(&Stats::of_running_cache()?)?;
+        let volumes = mounts.volumes.iter();
+        Ok(volumes.map(|volume| Self::new(volume, &mounts)).collect())
     }
 
     /// Seconds since the last use.

@@ -10,7 +10,7 @@ use crate::kernel::device::{explain, Device};
 use crate::mounts::Mounts;
 use crate::output::{printable, Report};
 use crate::units::{human_bytes, parse_allowance, parse_max_age};
-use anyhow::{anyhow, ensure, Context, Result};
+use anyhow::{anyhow, ensure, Result};
 use clap::{Args, ValueEnum, ValueHint};
 use rustix::io::Errno;
 use serde::Serialize;
@@ -114,8 +114,19 @@ pub fn set(arguments: &Arguments) -> Result<Changed> {
     })?;
     let mut all = Listed::read_all()?.into_iter();
     let listed = all.find(|listed| listed.volume.id == id.to_string());
-    // The module forgets a volume that has no mount, no data and no settings.
-    listed.map(Changed).context("the volume is gone")
+    Ok(Changed(listed.unwrap_or_else(|| forgotten(old, &mounts))))
+}
+
+/// The module drops a volume that has no mount and no data when its last setting is removed.
+fn forgotten(old: &Volume, mounts: &Mounts) -> Listed {
+    let volume = Volume {
+        trust: "all".into(),
+        max: 0,
+        reserve: 0,
+        max_age: 0,
+        ..old.clone()
+    };
+    Listed::new(&volume, mounts)
 }
 
 impl fmt::Display for Changed {
