@@ -34,7 +34,8 @@ Exit status:
   1  the command failed, wholly or for some files
   2  the command line is wrong
   3  the cache is not running
-  4  the cache is full, unwell, starting or stopping (status, top), or damaged (check)"
+  4  the cache is full, unwell, starting or stopping (status, top), or damaged (check),
+     or doctor has found a problem"
 )]
 pub struct Cli {
     /// Print the result as JSON
@@ -106,6 +107,9 @@ Examples:
         #[arg(short = 'n', long)]
         count: Option<NonZeroU64>,
     },
+    /// Check the module, the disk, the memory and the mounts, and say what to do about each fault
+    #[command(after_help = crate::doctor::AFTER_HELP)]
+    Doctor(crate::doctor::Arguments),
     /// Print the counters in Prometheus text format
     ///
     /// A stopped cache is not an error here: larder_up is 0.

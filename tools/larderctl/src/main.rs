@@ -6,6 +6,7 @@ mod cachefiles;
 mod check;
 mod cli;
 mod config;
+mod doctor;
 mod files;
 mod kernel;
 mod lifecycle;
@@ -40,6 +41,7 @@ fn run(command: Command, output: Output) -> Result<Exit> {
         }
         Command::Status => output.report(&status::Status::read()?.with_cachefiles_data()),
         Command::Top { interval, count } => top::run(interval, count, output),
+        Command::Doctor(arguments) => output.report(&doctor::examine(&arguments)?),
         Command::Metrics { output: file } => metrics::run(file.as_deref(), output),
         Command::Warm(targets) => output.report(&files::warm(&targets)?),
         Command::Pin(targets) => output.report(&files::pin(&targets)?),

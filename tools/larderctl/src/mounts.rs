@@ -15,8 +15,8 @@ use anyhow::{Context, Result};
 pub use reason::Reason;
 use std::fs;
 use std::path::PathBuf;
-pub use table::Mount;
-use table::{Client, Options};
+use table::Options;
+pub use table::{unescape, Client, Mount};
 
 /// All that the kernel and the mount tools tell about network mounts. Reading it contacts no server.
 #[derive(Default)]

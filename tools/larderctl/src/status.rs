@@ -28,6 +28,16 @@ const NOT_STORED: [(&str, &str); 8] = [
     ("dropped_memory_bytes", "for lack of memory"),
 ];
 
+pub const REMEDY_FOR_FULL: &str = "free some space or inodes on the cache's filesystem, or lower \
+    brun, bcull and bstop (for inodes frun, fcull and fstop)";
+
+/// The cause, and the remedy.
+pub const PARTLY_CACHED: [&str; 2] = [
+    "only partly cached: a file that another mount of the share has in memory is read from the \
+     server",
+    "mount the share once and use bind mounts",
+];
+
 #[derive(Serialize)]
 pub struct Status {
     #[serde(flatten)]
@@ -237,11 +247,7 @@ impl Status {
     pub fn write_explanations(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = Vec::new();
         if self.stats.state == "full" {
-            lines.push(
-                "Free some space or inodes on the cache's filesystem, or lower brun, bcull and \
-                 bstop (for inodes frun, fcull and fstop). Storing then resumes by itself."
-                    .to_owned(),
-            );
+            lines.push(format!("To have storing resume, {REMEDY_FOR_FULL}."));
         }
         lines.extend(self.cachefiles_data.as_ref().map(OldData::to_string));
         for mount in &self.mounts {
@@ -249,10 +255,7 @@ impl Status {
             if let Some(explanation) = &mount.explanation {
                 lines.push(format!("{point} is not cached: {explanation}"));
             } else if mount.partly_cached {
-                lines.push(format!(
-                    "{point} is only partly cached: a file that another mount of the share has in \
-                     memory is read from the server; mount the share once and use bind mounts"
-                ));
+                lines.push(format!("{point} is {}", PARTLY_CACHED.join("; ")));
             }
         }
         if lines.is_empty() {

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import KiB, Share, drop_caches, run, test
 from harness.system import mount
 from tests.access import forget_pages, opened
-from tests.larderctl import ctl, mount_status, report
+from tests.larderctl import UNWELL, ctl, mount_status, report
 
 SIZE = 64 * KiB
 # Options that give a second mount a superblock of its own, under the first one's volume key.
@@ -87,6 +87,8 @@ def smb_mounts_of_one_connection_compete_for_each_file(g):
         status = mount_status(second)
         assert (status["cached"], status["partly_cached"]) == (True, True)
         assert f"{path} is only partly cached" in ctl("status").stdout
+        diagnosis = report("doctor", path / "both", status=UNWELL)["findings"]
+        assert [finding["code"] for finding in diagnosis[-2:]] == ["partly_cached", "refused"]
         status = mount_status(first)
         assert (status["cached"], status["partly_cached"]) == (True, False)
 

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Output};
 
 const DIRECTORY: &str = "/sys/module/larder/parameters";
 
@@ -18,14 +18,18 @@ pub fn module_is_loaded() -> bool {
     Path::new(DIRECTORY).exists()
 }
 
+pub fn run_module_tool(name: &str, arguments: &[&str]) -> io::Result<Output> {
+    let run = |program: &str| Command::new(program).args(arguments).output();
+    // The PATH of cron jobs, and of plain `su`, lacks /sbin.
+    run(name).or_else(|_| run(&format!("/sbin/{name}")))
+}
+
 pub fn load_module() -> Result<()> {
     if module_is_loaded() {
         return Ok(());
     }
     let log = KernelLog::from_now();
-    let modprobe = |program| Command::new(program).arg("larder").output();
-    // The PATH of cron jobs, and of plain `su`, lacks /sbin.
-    let result = modprobe("modprobe").or_else(|_| modprobe("/sbin/modprobe"));
+    let result = run_module_tool("modprobe", &["larder"]);
     let result = result.context("cannot run modprobe to load the larder module")?;
     let mut causes = log.module_messages();
     causes.push(String::from_utf8_lossy(&result.stderr).trim().to_owned());

@@ -47,66 +47,62 @@ impl Reason {
             Self::Unknown => "unknown",
         }
     }
+
+    pub fn cause_and_remedy(&self) -> (String, &'static str) {
+        match self {
+            Self::NoFsc { shared_with: None } => (
+                "mounted without fsc".into(),
+                "unmount it and mount it with -o fsc",
+            ),
+            Self::NoFsc {
+                shared_with: Some(other),
+            } => (
+                format!(
+                    "mounted without fsc, which is ignored while the export is also mounted at \
+                     {other}"
+                ),
+                "unmount both and mount them with -o fsc",
+            ),
+            Self::FscIgnored { shared_with } => (
+                format!(
+                    "fsc was ignored because the export was already mounted without it ({})",
+                    (shared_with.as_deref()).unwrap_or("since unmounted, or in another namespace")
+                ),
+                "unmount all its mounts first, or add nosharecache",
+            ),
+            Self::NoCacheMode => (
+                "mounted without cache=fscache, which 9p needs instead of fsc".into(),
+                "unmount it and mount it with that option",
+            ),
+            Self::Uncached { option } => (
+                format!("{option} sends every read to the server"),
+                "mount it without",
+            ),
+            Self::KeyInUse { remedy } => (
+                "fscache refused it, as another mount has the same key".into(),
+                remedy,
+            ),
+            Self::OtherBackend { tag } => (
+                format!("another backend has it, under the tag {tag}"),
+                "stop cachefilesd, then run `larderctl start`",
+            ),
+            Self::OtherTag { tag } => (
+                format!("it holds the tag {tag}, and Larder is set to another"),
+                "`larderctl start` takes that tag over",
+            ),
+            Self::NotRunning => ("Larder is not running".into(), "run `larderctl start`"),
+            Self::InTransition => ("Larder is starting or stopping".into(), "wait for that"),
+            Self::Unknown => (
+                "the module cannot examine it, as happens during a remount or an unmount".into(),
+                "try again",
+            ),
+        }
+    }
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoFsc { shared_with: None } => {
-                write!(
-                    f,
-                    "mounted without fsc; unmount it and mount it with -o fsc"
-                )
-            }
-            Self::NoFsc {
-                shared_with: Some(other),
-            } => write!(
-                f,
-                "mounted without fsc, which is ignored while the export is also mounted at \
-                 {other}; unmount both and mount them with -o fsc"
-            ),
-            Self::FscIgnored { shared_with } => {
-                write!(
-                f,
-                "fsc was ignored because the export was already mounted without it ({}); unmount \
-                 all its mounts first, or add nosharecache",
-                shared_with.as_deref().unwrap_or("since unmounted, or in another namespace")
-            )
-            }
-            Self::NoCacheMode => {
-                write!(
-                    f,
-                    "mounted without cache=fscache, which 9p needs instead of fsc"
-                )
-            }
-            Self::Uncached { option } => {
-                write!(
-                    f,
-                    "{option} sends every read to the server; mount it without"
-                )
-            }
-            Self::KeyInUse { remedy } => {
-                write!(
-                    f,
-                    "fscache refused it, as another mount has the same key; {remedy}"
-                )
-            }
-            Self::OtherBackend { tag } => write!(
-                f,
-                "another backend has it, under the tag {tag}; stop cachefilesd, then run \
-                 `larderctl start`"
-            ),
-            Self::OtherTag { tag } => write!(
-                f,
-                "it holds the tag {tag}, and Larder is set to another; `larderctl start` takes \
-                 that tag over"
-            ),
-            Self::NotRunning => write!(f, "Larder is not running; run `larderctl start`"),
-            Self::InTransition => write!(f, "Larder is starting or stopping"),
-            Self::Unknown => write!(
-                f,
-                "the module cannot examine it, as happens during a remount or an unmount"
-            ),
-        }
+        let (cause, remedy) = self.cause_and_remedy();
+        write!(f, "{cause}; {remedy}")
     }
 }

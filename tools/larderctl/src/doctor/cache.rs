@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The cache's state, its disk and its filesystem.
+
+use super::finding::Finding;
+use crate::cachefiles::OldData;
+use crate::config;
+use crate::kernel::counters::Stats;
+use crate::kernel::parameters;
+use crate::output::{counted, printable};
+use crate::status::{Status, REMEDY_FOR_FULL};
+use crate::units::human_bytes;
+use anyhow::{Context, Result};
+use rustix::fs::{major, minor, stat, statfs, statvfs, StatVfsMountFlags};
+use std::fs;
+use std::path::Path;
+
+/// Of ext2 and ext3 too.
+const EXT4_MAGIC: rustix::fs::FsWord = 0xEF53;
+
+pub fn check(status: &Status) -> Vec<Finding> {
+    let Some(dir) = &status.dir else {
+        return check_stopped();
+    };
+    let mut findings = vec![check_state(status, dir)];
+    // In the other states the directory is another's, or asking about it could hang.
+    if matches!(status.stats.state.as_str(), "running" | "full" | "failing") {
+        findings.extend(check_filesystem(dir));
+        findings.extend(check_space(&status.stats));
+        let old_data = OldData::measure(Path::new(dir));
+        let remedy = "run `larderctl remove-cachefiles`, unless you may switch back";
+        findings.extend(old_data.map(|old| Finding::advice("cachefiles_data", old, remedy)));
+    }
+    findings.extend(status.disk_errors().map(|errors| {
+        Finding::problem(
+            "disk_errors",
+            format_args!("{errors} since the start; readers got that data from their servers"),
+            "see `dmesg` and the disk's SMART data, and replace the disk if the counts keep rising",
+        )
+    }));
+    findings.extend(check_pace(&status.stats));
+    findings
+}
+
+/// Also looks for what would keep it from starting.
+fn check_stopped() -> Vec<Finding> {
+    let mut findings = vec![Finding::problem(
+        "not_running",
+        "Larder is not running",
+        "run `systemctl enable --now larder`, or `larderctl start`",
+    )];
+    match config::load(None, Default::default()) {
+        Ok(settings) => findings.extend(check_filesystem(&settings.dir)),
+        Err(error) => findings.push(Finding::problem(
+            "config",
+            format_args!("{error:#}"),
+            "make `larderctl config` accept the file; the least is a line `dir /var/cache/larder`",
+        )),
+    }
+    findings
+}
+
+fn check_state(status: &Status, dir: &str) -> Finding {
+    let state = status.stats.state.as_str();
+    let (code, remedy) = match state {
+        "running" => return Finding::ok("running", format_args!("running in {}", printable(dir))),
+        "full" => ("full", REMEDY_FOR_FULL),
+        "hidden" => ("hidden", "run `larderctl start`, or unmount what covers it"),
+        "failing" => (
+            "failing",
+            "see `dmesg`; mend or replace the disk, or thaw its filesystem",
+        ),
+        "stalled" => (
+            "stalled",
+            "see `dmesg`, and check the disk and the path to it",
+        ),
+        _ => ("in_transition", "wait, and run this again"),
+    };
+    let meaning = status.state_meaning().unwrap_or("nothing is stored");
+    Finding::problem(
+        code,
+        format_args!("the state is {state}: {meaning}"),
+        remedy,
+    )
+}
+
+fn check_filesystem(dir: &str) -> Vec<Finding> {
+    let name = printable(dir);
+    let unfit = |fault: String, remedy| {
+        vec![Finding::problem(
+            "directory",
+            format_args!("{name} {fault}"),
+            remedy,
+        )]
+    };
+    match statfs(dir) {
+        Ok(filesystem) if filesystem.f_type == EXT4_MAGIC => {
+            check_ext4(dir).unwrap_or_else(|error| vec![Finding::unchecked(&name, &error)])
+        }
+        Ok(_) => unfit(
+            "is not on ext4, ext3 or ext2".into(),
+            "mount such a filesystem there, or choose another dir",
+        ),
+        Err(errno @ rustix::io::Errno::ACCESS) => vec![Finding::unchecked(&name, &errno.into())],
+        Err(errno) => unfit(
+            format!("cannot be used: {errno}"),
+            "make the directory, or mount its disk",
+        ),
+    }
+}
+
+fn check_ext4(dir: &str) -> Result<Vec<Finding>> {
+    let dev = stat(dir)?.st_dev;
+    let link = fs::read_link(format!("/sys/dev/block/{}:{}", major(dev), minor(dev)))?;
+    let disk = printable(link.file_name().context("its disk has no name")?);
+    let read = |path: String| fs::read_to_string(&path).context(path);
+    let errors = read(format!("/sys/fs/ext4/{disk}/errors_count"))?
+        .trim()
+        .parse()?;
+    let options = read(format!("/proc/fs/ext4/{disk}/options"))?;
+    let mut findings = Vec::new();
+    if errors > 0 {
+        findings.push(Finding::problem(
+            "filesystem_errors",
+            format_args!(
+                "the filesystem on {disk} has recorded {}",
+                counted(errors, "error")
+            ),
+            format_args!("stop the cache, unmount it, and run `e2fsck -f /dev/{disk}`"),
+        ));
+    }
+    if statvfs(dir)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+        findings.push(Finding::problem(
+            "read_only",
+            format_args!("the filesystem on {disk} is mounted read-only"),
+            "see in `dmesg` whether an error caused that; if not, remount it with -o remount,rw",
+        ));
+    }
+    if options.lines().any(|option| option == "data=journal") {
+        findings.push(Finding::advice(
+            "data_journal",
+            format_args!("{disk} is mounted with data=journal, so all data is written twice"),
+            "mount it with data=ordered; Larder's checksums already catch torn writes",
+        ));
+    }
+    if findings.is_empty() {
+        let message = format!("the filesystem on {disk} is writable, and has recorded no errors");
+        findings.push(Finding::ok("filesystem", message));
+    }
+    Ok(findings)
+}
+
+fn check_space(stats: &Stats) -> Option<Finding> {
+    let size = match parameters::read_number("size") {
+        Ok(size) => size,
+        Err(error) => return Some(Finding::unchecked("the size", &error)),
+    };
+    let limit = stats.get("disk_limit");
+    (limit < size / 10 * 9).then(|| {
+        Finding::advice(
+            "short_of_space",
+            format_args!(
+                "its size is {}, but its filesystem leaves it only {}",
+                human_bytes(size),
+                human_bytes(limit)
+            ),
+            "free some space there, use a larger disk, or lower size",
+        )
+    })
+}
+
+/// Whether the disk, or the budget for it, turns away more than a twentieth of what is stored.
+fn check_pace(stats: &Stats) -> impl Iterator<Item = Finding> + '_ {
+    let causes = [
+        (
+            "slow_disk",
+            "dropped_backlog_bytes",
+            "as the disk did not keep up with the network",
+            "use a faster disk, or fetch data with `larderctl warm`, which waits for the disk",
+        ),
+        (
+            "write_budget",
+            "declined_budget_bytes",
+            "to stay within the write budget",
+            "raise write_budget if the disk's endurance allows it, or pin what matters most",
+        ),
+    ];
+    causes
+        .into_iter()
+        .filter_map(|(code, counter, cause, remedy)| {
+            let bytes = stats.get(counter);
+            let message = format!("{} were not stored, {cause}", human_bytes(bytes));
+            (bytes > stats.get("stored_bytes") / 20).then(|| Finding::advice(code, message, remedy))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_real_share_of_refused_data_is_worth_advice() {
+        let codes = |lines: &str| -> Vec<_> {
+            let stats = Stats::parse(&format!("stored_bytes 1000\n{lines}")).unwrap();
+            check_pace(&stats).map(|finding| finding.code).collect()
+        };
+        assert!(codes("dropped_backlog_bytes 50\ndeclined_bytes 900").is_empty());
+        assert_eq!(codes("dropped_backlog_bytes 51"), ["slow_disk"]);
+        assert_eq!(codes("declined_budget_bytes 51"), ["write_budget"]);
+    }
+}

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whether each network mount is cached, and well set up for its work.
+
+use super::finding::Finding;
+use super::traffic::Traffic;
+use super::tuning;
+use crate::kernel::counters::{hit_rate, Stats};
+use crate::mounts::{Mount, Mounts, Reason};
+use crate::output::unicode;
+use crate::status::PARTLY_CACHED;
+use crate::units::{human_ratio, ratio};
+use anyhow::Result;
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// The findings by mount point: of all mounts, or only of that of `file`.
+pub fn check(stats: &Stats, file: Option<&Path>) -> Result<Vec<(Option<String>, Vec<Finding>)>> {
+    let mounts = Mounts::read(stats)?;
+    let mut chosen: Vec<&Mount> = match file {
+        Some(file) => Vec::from_iter(
+            (file.metadata().ok()).and_then(|metadata| mounts.on_device(metadata.dev())),
+        ),
+        None if mounts.all.is_empty() => {
+            let none = Finding::ok("no_mounts", "there are no network mounts");
+            return Ok(vec![(None, vec![none])]);
+        }
+        None => mounts.all.iter().collect(),
+    };
+    // Bind mounts would only repeat what is said of the first.
+    let mut seen = HashSet::new();
+    let code = |mount| mounts.why_not_cached(mount).map(|reason| reason.code());
+    chosen.retain(|mount| seen.insert((&mount.dev, code(mount))));
+    let checked = |mount: &Mount| (Some(unicode(&mount.point)), check_mount(mount, &mounts));
+    Ok(chosen.into_iter().map(checked).collect())
+}
+
+fn check_mount(mount: &Mount, mounts: &Mounts) -> Vec<Finding> {
+    if let Some(reason) = mounts.why_not_cached(mount) {
+        return Vec::from_iter(not_cached(&reason, mounts));
+    }
+    let (hit_bytes, miss_bytes) = mounts.reads_of(mount);
+    let mut findings = vec![match hit_rate(hit_bytes, miss_bytes) {
+        _ if mounts.has_refused_files(mount) => {
+            Finding::advice("partly_cached", PARTLY_CACHED[0], PARTLY_CACHED[1])
+        }
+        None => Finding::ok("cached", "cached"),
+        rate => Finding::ok(
+            "cached",
+            format_args!("cached, with {} hits", human_ratio(rate)),
+        ),
+    }];
+    // Requests are counted only for the whole volume.
+    let hits = mounts
+        .volume_of(mount)
+        .unwrap_or_default()
+        .and_then(|volume| Some(ratio(hit_bytes, volume.hit_bytes)? * volume.hit_requests as f64));
+    match Traffic::of(mount) {
+        Ok(Some(traffic)) => {
+            findings.extend(tuning::advise(mount, &traffic, hits.unwrap_or(0.0) as u64))
+        }
+        Ok(None) => {}
+        Err(error) => findings.push(Finding::unchecked("its traffic", &error)),
+    }
+    findings
+}
+
+fn not_cached(reason: &Reason, mounts: &Mounts) -> Option<Finding> {
+    let (cause, remedy) = reason.cause_and_remedy();
+    let message = format!("not cached: {cause}");
+    let any_is_cached = || (mounts.all.iter()).any(|mount| mounts.why_not_cached(mount).is_none());
+    match reason {
+        // The cache's own check has said so.
+        Reason::NotRunning | Reason::InTransition => None,
+        // Caching only some mounts is a fair choice.
+        Reason::NoFsc { .. } | Reason::NoCacheMode if any_is_cached() => {
+            Some(Finding::advice(reason.code(), message, remedy))
+        }
+        _ => Some(Finding::problem(reason.code(), message, remedy)),
+    }
+}
