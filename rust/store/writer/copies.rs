@@ -93,7 +93,7 @@ fn empty(disk: &impl Disk) -> Result {
     names.iter().try_for_each(|&name| disk.remove(name))
 }
 
-/// Loads each volume from the first copy that has it sound, and has both written if they differ.
+/// Loads every volume that either copy has sound, and has both written if they differ.
 /// Returns the size of the longer file.
 pub(super) fn load_volumes<D: Disk>(store: &Store<D>) -> Result<u64> {
     let (secret, slots) = (store.common.secret, 0..VolumeRecord::MAX_SLOTS);
@@ -115,7 +115,8 @@ pub(super) fn load_volumes<D: Disk>(store: &Store<D>) -> Result<u64> {
     for slot in slots {
         let start = slot as usize * VolumeRecord::SIZE;
         let parse = |bytes| VolumeRecord::parse(<[u8]>::get(bytes, start..)?, secret, slot);
-        if let Some(record) = contents.iter().find_map(|bytes| parse(bytes)) {
+        // A volume can move to another slot, so a torn file may have it in neither.
+        for record in contents.iter().filter_map(|bytes| parse(bytes)) {
             store.common.skip_ids_to(record.id);
             store.volumes.restore(&record)?;
         }

@@ -160,6 +160,27 @@ fn files_expire_unless_they_are_read_or_pinned() -> Result {
 }
 
 #[test]
+fn a_torn_table_loses_no_volume_that_was_moving_to_another_slot() -> Result {
+    let mut rig = Rig::open(Medium::new(0)?, limits())?;
+    for key in [b"a", b"b", b"c"] {
+        store_all(&mut rig, key, 0..1)?;
+    }
+    let pruned = rig.store.mount(b"a", b"")?.volume().id;
+    prune_volume(&rig.store, pruned)?;
+    let mut rig = restarted(rig)?;
+    let first = SimulatedDisk(rig.medium.clone()).open(FileName::VOLUME_TABLES[0], Mode::Write)?;
+    // Slot 1 is empty, and the next write of the table closes the gap.
+    let old = first.read(0, 3 * VolumeRecord::SIZE)?;
+    set(&mut rig, |settings| settings.max = 10 * MIB)?;
+    rig.close();
+    first.write(0, &[&old])?;
+    first.sync()?;
+    let rig = Rig::open(rig.medium.state.lock().cut()?, limits())?;
+    assert_eq!(rig.store.usage().cached_bytes, 2 * LEN);
+    Ok(())
+}
+
+#[test]
 fn pruning_takes_data_pins_and_settings_but_no_mounted_volume() -> Result {
     let mut rig = Rig::open(Medium::new(0)?, limits())?;
     store_all(&mut rig, b"volume", 0..2)?;
