@@ -106,7 +106,7 @@ impl Parked for Fill {
             let insisted = || {
                 file.cache
                     .warming
-                    .includes(&file.name)
+                    .includes(&file.name, &part)
                     .then_some(Lane::Main)
             };
             if let Some(lane) = store

@@ -106,9 +106,9 @@ impl CachedFile {
         }
         // The zero point can be wrong, and storing its zeros would make that last.
         let may_fill = view.may_fill && bytes.end <= read.zero_point();
-        let insist = cache.store.index.pins.protect(self.name, size)
+        let insist = cache.store.index.protect(self.name, size)
             || self.volume.is_below_reserve()
-            || cache.warming.includes(&self.name);
+            || cache.warming.includes(&self.name, &bytes);
         if !cache.store.policy.admit(&self.name, bytes, insist) {
             cache.store.common.metrics.flows.add(Flow::Declined, len);
             return (false, c"declined");

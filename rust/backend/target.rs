@@ -117,8 +117,8 @@ impl<'a> Target<'a> {
         Ok(self.cache.store.common.health.check_storing(now())?)
     }
 
-    pub(crate) fn begin_warming(&self) -> Result<WarmGuard> {
-        WarmGuard::new(&self.cache.warming, self.name)
+    pub(crate) fn begin_warming(&self, bytes: Range<u64>) -> Result<WarmGuard> {
+        WarmGuard::new(&self.cache.warming, self.name, bytes)
     }
 
     pub(crate) fn pin(&self, holder: Holder, path: PathHashes) -> Result {
@@ -147,7 +147,7 @@ impl<'a> Target<'a> {
         let index = &self.cache.store.index;
         if index.pins.keep(self.name, holder, path.whole()) {
             index.lookup(self.identity(), self.stamp.version());
-            index.pins.protect(self.name, self.size());
+            index.protect(self.name, self.size());
         }
     }
 

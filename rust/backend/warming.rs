@@ -6,16 +6,20 @@ use crate::{
     store::{gauge::Gauge, Name},
     sys::memory::{gfp, no_fs_scope},
 };
+use core::ops::Range;
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
 };
 
+/// A file, and the bytes of it that are being warmed.
+type Part = (Name, Range<u64>);
+
 #[pin_data]
 pub(super) struct Warming {
     #[pin]
-    names: Mutex<KVec<Name>>,
+    parts: Mutex<KVec<Part>>,
     /// Spares the hot paths the lock.
     count: Gauge,
 }
@@ -23,39 +27,42 @@ pub(super) struct Warming {
 impl Warming {
     pub(super) fn new() -> Result<Arc<Self>> {
         Arc::pin_init(
-            pin_init!(Self { names <- new_mutex!(KVec::new()), count: Gauge::new() }),
+            pin_init!(Self { parts <- new_mutex!(KVec::new()), count: Gauge::new() }),
             gfp(),
         )
     }
 
-    pub(super) fn includes(&self, name: &Name) -> bool {
-        self.count.get() > 0 && self.names.lock().contains(name)
+    pub(super) fn includes(&self, name: &Name, bytes: &Range<u64>) -> bool {
+        let overlaps =
+            |(file, part): &Part| file == name && part.start < bytes.end && bytes.start < part.end;
+        self.count.get() > 0 && self.parts.lock().iter().any(overlaps)
     }
 }
 
-/// Has a file stored until this is dropped. It does not keep the cache from stopping.
+/// Has part of a file stored until this is dropped. It does not keep the cache from stopping.
 pub(crate) struct WarmGuard {
     warming: Arc<Warming>,
-    name: Name,
+    part: Part,
 }
 
 impl WarmGuard {
-    pub(super) fn new(warming: &Arc<Warming>, name: Name) -> Result<Self> {
+    pub(super) fn new(warming: &Arc<Warming>, name: Name, bytes: Range<u64>) -> Result<Self> {
         no_fs_scope!();
-        warming.names.lock().push(name, gfp())?;
+        let part = (name, bytes);
+        warming.parts.lock().push(part.clone(), gfp())?;
         warming.count.add(1);
         Ok(Self {
             warming: warming.clone(),
-            name,
+            part,
         })
     }
 }
 
 impl Drop for WarmGuard {
     fn drop(&mut self) {
-        let mut names = self.warming.names.lock();
-        if let Some(index) = names.iter().position(|name| *name == self.name) {
-            _ = names.remove(index);
+        let mut parts = self.warming.parts.lock();
+        if let Some(index) = parts.iter().position(|part| *part == self.part) {
+            _ = parts.remove(index);
         }
         self.warming.count.sub(1);
     }

@@ -52,8 +52,12 @@ fn wait_until_settled(current: &Current, file: &NetFile) -> Result {
 /// The cache can stop meanwhile, however long the server takes.
 fn warm(current: &Current, file: &NetFile, user: u32, mut bytes: Range<u64>) -> Result {
     let _guard = with_target(current, file, |target| {
+        // A member gets what was paid for, however the file grows.
+        if user != 0 {
+            bytes.end = bytes.end.min(target.size());
+        }
         target.charge_warming(user, bytes.clone())?;
-        target.begin_warming()
+        target.begin_warming(bytes.clone())
     })?;
     let mut buffer = KVVec::new();
     let (mut tried_up_to, mut attempts) = (0, 0);

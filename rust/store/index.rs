@@ -325,6 +325,17 @@ impl Index {
         }
     }
 
+    /// Has a file's pins take the room for a version of this size. Returns whether they keep it.
+    pub(crate) fn protect(&self, name: Name, size: u64) -> bool {
+        self.pins.size_of(name).is_some_and(|held| {
+            let has_moved = held != size && self.pins.protect(name, size);
+            if has_moved {
+                self.follow_pins(name);
+            }
+            held == size || has_moved
+        })
+    }
+
     /// Makes a file's object agree with its pins. New objects are made under the same lock.
     fn follow_pins(&self, name: Name) {
         let _catalog = self.catalog.lock();

@@ -115,6 +115,13 @@ impl Pins {
         found.map(|(slot, _)| slot)
     }
 
+    /// The room that a file's pins have taken, if it has any.
+    pub(super) fn size_of(&self, name: Name) -> Option<u64> {
+        let state = (self.count.get() > 0).then(|| self.state.lock())?;
+        let first = state.slots.of_file(name).next();
+        first.map(|(_, pin)| pin.size)
+    }
+
     /// What a user's pins take of the quota.
     pub(crate) fn used_by(&self, user: u32) -> u64 {
         self.state.lock().accounts.used(user)
@@ -140,12 +147,18 @@ impl Pins {
 
     /// Whether a version of this size is to be kept. The file's pins take the room for it, or if
     /// there is none they stay as they are.
-    pub(crate) fn protect(&self, name: Name, size: u64) -> bool {
-        self.count.get() > 0 && self.resize(&mut self.state.lock(), name, size) == Ok(true)
+    pub(super) fn protect(&self, name: Name, size: u64) -> bool {
+        self.count.get() > 0 && self.resize(&mut self.state.lock(), name, size, None) == Ok(true)
     }
 
-    /// Returns whether the file has pins.
-    fn resize(&self, state: &mut State, name: Name, size: u64) -> Result<bool> {
+    /// Returns whether the file has pins. The `newcomer` is about to add one.
+    fn resize(
+        &self,
+        state: &mut State,
+        name: Name,
+        size: u64,
+        newcomer: Option<u32>,
+    ) -> Result<bool> {
         let Some((_, first)) = state.slots.of_file(name).next() else {
             return Ok(false);
         };
@@ -160,7 +173,9 @@ impl Pins {
         let lacks_quota =
             |user| new_cost.saturating_sub(old_cost) > self.room_in_quota(state, user);
         // One holder with room is enough, or a user could take away another's protection.
-        if state.slots.users_of(name).all(lacks_quota) {
+        let newcomer_has_room =
+            newcomer.is_some_and(|user| new_cost <= self.room_in_quota(state, user));
+        if !newcomer_has_room && state.slots.users_of(name).all(lacks_quota) {
             return Err(EDQUOT);
         }
         for user in state.slots.users_of(name) {
@@ -212,7 +227,7 @@ impl Pins {
         self.with(|state| {
             let pin = Pin::new(name, volume, record, now());
             let exists = state.slots.mark(name, pin.holder, pin.path, pin.wanted);
-            self.resize(state, name, pin.size)?;
+            self.resize(state, name, pin.size, Some(pin.holder.user))?;
             if exists {
                 return Ok(());
             }

@@ -178,6 +178,31 @@ fn each_user_has_a_quota_of_their_own() -> Result {
 }
 
 #[test]
+fn a_file_that_outgrew_its_holders_quota_is_kept_once_there_is_room() -> Result {
+    let quota = |quota| Settings {
+        quota,
+        ..settings(64 * MIB, MIN_MEMORY)
+    };
+    let (member, content) = (Holder { user: 1, set: 0 }, filled(7, LEN as usize)?);
+    for is_pinned_again in [false, true] {
+        let mut rig = Rig::open(Medium::new(0)?, quota(LEN / 2))?;
+        pin_at(&rig, &File::new(0, 0, 1), member, "/")?;
+        let grown = File::new(0, 1, LEN);
+        rig.fill(&grown, 0..LEN, Lane::Main, &content)?;
+        let (index, object) = (&rig.store.index, rig.find(&grown).ok_or(ENOENT)?);
+        assert!(!index.is_pinned(&object));
+        if is_pinned_again {
+            rig.pin(&grown)?;
+        } else {
+            rig.store.configure(quota(LEN))?;
+            assert!(index.protect(rig.identity(&grown).name, LEN));
+        }
+        assert!(index.is_pinned(&object));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_limit_that_takes_the_reserve_costs_no_pinned_data() -> Result {
     let mut rig = Rig::open(Medium::new(0)?, settings(13 * MIB, MIN_MEMORY))?;
     let (content, file) = (filled(7, LEN as usize)?, |number| File::new(number, 0, LEN));
