@@ -48,10 +48,13 @@ class NfsServer(Server):
             mount("nfsd", "nfsd", NFSD)
         Path("/run/rpcbind").mkdir(exist_ok=True)
         run("rpcbind", "-w")
-        run("exportfs", "-o", "rw,no_root_squash,no_subtree_check,insecure,fsid=0", f"*:{self.dir}")
+        options = "sec=sys:none,rw,no_root_squash,no_subtree_check,insecure,fsid=0"
+        run("exportfs", "-o", options, f"*:{self.dir}")
         run("rpc.mountd")
         self._track_clients()
         run("rpc.nfsd", "-V", "3", "-V", "4.0", "-V", "4.1", "-V", "4.2", threads)
+        # Otherwise the first lock waits a minute for clients that never were.
+        Path("/proc/fs/lockd/nlm_end_grace").write_text("Y")
 
     @staticmethod
     def _track_clients() -> None:

@@ -264,7 +264,8 @@ def trust_in_mtime_outlasts_changes_of_metadata(g, protocol):
 @test(each=PROTOCOLS, debug=["nfs3"])
 def an_open_file_is_cached_again_after_a_restart(g, protocol):
     g.cache.load()
-    share = g.share(protocol, "actimeo=0" if protocol in NFS else "")
+    # In its strict mode, SMB gives up caching an open file after a write.
+    share = g.share(protocol, {"smb": "cache=loose", "9p": ""}.get(protocol, "actimeo=0"))
     contents, unread = cached_file(g, share), share.put("unread", SIZE)
     with opened(share.path / "file") as fd, opened(share.path / "unread") as other:
         assert read_cold(share, fd, contents) == 0
