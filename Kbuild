@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := larder.o
-larder-y := rust/larder.o rust/sys/shims.o rust/sys/client.o rust/sys/params.o \
-	rust/sys/superblocks.o rust/sys/trace.o
+larder-y := rust/larder.o rust/sys/shims.o rust/sys/client.o rust/sys/fallocate.o \
+	rust/sys/params.o rust/sys/superblocks.o rust/sys/trace.o
 
 ccflags-y := -I$(src)/rust/sys -I$(src)/include/uapi
 

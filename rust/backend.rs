@@ -90,7 +90,7 @@ impl fscache::Backend for Backend {
 
     fn invalidate(file: &Arc<CachedFile>, cookie: &Cookie) {
         // NFS says this for a lock or an open too. Its attributes tell whether anything changed.
-        if !cookie.volume().is_nfs() {
+        if cookie.take_retired() || !cookie.volume().is_nfs() {
             file.invalidate(cookie, c"changed");
         }
     }

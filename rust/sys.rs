@@ -18,6 +18,7 @@ pub(crate) mod cred;
 pub(crate) mod device;
 pub(crate) mod directory;
 pub(crate) mod errno;
+mod fallocate;
 pub(crate) mod file;
 pub(crate) mod folios;
 pub(crate) mod fscache;

@@ -135,6 +135,9 @@ impl CachedFile {
     /// ending a newer generation.
     fn check(&self, state: &mut State, request: &Request) -> Result<Stamp, &'static CStr> {
         let (cookie, inode) = (request.cookie(), request.inode());
+        if cookie.take_retired() {
+            self.drop_data(state, cookie, c"changed");
+        }
         // NFS does not show its writes to the cache, but each leaves the attributes changed or in
         // doubt once the writer has gone and its pages are clean. So that is looked at first.
         let is_nfs = inode.client() == Some(Client::Nfs);

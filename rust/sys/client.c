@@ -69,17 +69,13 @@ void larder_complete_download(struct netfs_io_subrequest *subreq)
 	WRITE_ONCE(subreq->transferred, subreq->len);
 }
 
-/*
- * Keep the folios that a read has not unlocked yet from being stored. Returns
- * false on a kernel that cannot.
- */
-bool larder_cancel_caching(struct netfs_io_request *rreq)
+/* Keep the folios that a read has not unlocked yet from being stored. */
+void larder_cancel_caching(struct netfs_io_request *rreq)
 {
 #ifdef NETFS_RREQ_CANCEL_CACHING
 	set_bit(NETFS_RREQ_CANCEL_CACHING, &rreq->flags);
-	return true;
 #else
-	return false;
+	larder_retire_data(rreq->cache_resources.cache_priv);
 #endif
 }
 

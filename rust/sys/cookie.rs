@@ -86,8 +86,17 @@ impl Cookie {
     /// Whether the file has been opened for writing since this was last asked. Clients other than
     /// NFS also give that impression when they offer a fill.
     pub(crate) fn take_write_open(&self) -> bool {
-        // SAFETY: The cookie is valid, and the flag is the backend's to clear.
-        unsafe { bindings::larder_cookie_take_write_open(self.0.get()) }
+        self.take_flag(bindings::FSCACHE_COOKIE_LOCAL_WRITE)
+    }
+
+    /// Whether the file's data has been declared void since this was last asked.
+    pub(crate) fn take_retired(&self) -> bool {
+        self.take_flag(bindings::FSCACHE_COOKIE_RETIRED)
+    }
+
+    fn take_flag(&self, flag: u32) -> bool {
+        // SAFETY: The cookie is valid, and both callers name a flag that only the backend reads.
+        unsafe { bindings::larder_cookie_take_flag(self.0.get(), flag) }
     }
 
     /// Copies the auxiliary data to the start of `out`, and returns the count of invalidations.

@@ -7,6 +7,7 @@
 use super::{
     bindings,
     cookie::{Cookie, Volume},
+    fallocate::FallocateWatch,
     memory::{gfp, NoFs},
     module,
     netfs::{self, CopyingReads, DownloadCheck, Operation},
@@ -129,6 +130,7 @@ pub(crate) struct Registration<B: Backend> {
     claim: Claim,
     shared: Pin<KBox<Shared<B>>>,
     _downloads: DownloadCheck,
+    _fallocate: FallocateWatch,
 }
 
 impl<B: Backend> Registration<B> {
@@ -144,6 +146,7 @@ impl<B: Backend> Registration<B> {
         });
         let shared = KBox::pin_init(shared, gfp())?;
         let _downloads = DownloadCheck::register()?;
+        let _fallocate = FallocateWatch::register(claim.0)?;
         let ops: &'static bindings::larder_cache_ops = &Callbacks::<B>::OPS;
         let data = core::ptr::from_ref::<Shared<B>>(&shared).cast_mut().cast();
         // SAFETY: The claim is unused. `ops` is static, and `data` lives until after withdrawal.
@@ -152,6 +155,7 @@ impl<B: Backend> Registration<B> {
             claim,
             shared,
             _downloads,
+            _fallocate,
         })
     }
 

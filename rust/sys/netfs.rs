@@ -23,11 +23,7 @@ use super::{
 };
 use copies::Retry;
 use core::marker::PhantomData;
-use kernel::{
-    container_of,
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use kernel::{container_of, prelude::*};
 
 /// One netfs request's use of the cache. It is dropped after all its I/O has completed.
 pub(crate) trait Operation: Send + Sync + 'static {
@@ -50,11 +46,7 @@ pub(crate) trait Operation: Send + Sync + 'static {
     fn overwritten(&self, cookie: &Cookie);
 }
 
-#[repr(C)]
 struct Context<O: Operation> {
-    /// Non-zero if the request may offer bytes that the server never sent. It comes first, so that
-    /// `downloads` can set it without knowing `O`.
-    spoiled: Atomic<u32>,
     /// The subrequest that `prepare_read` was last called for.
     latest: *mut bindings::netfs_io_subrequest,
     operation: O,
@@ -78,7 +70,6 @@ pub(super) unsafe fn begin<O: Operation>(
     let resources = unsafe { &mut *resources };
     if resources.cache_priv2.is_null() {
         let context = Context {
-            spoiled: Atomic::new(0),
             latest: core::ptr::null_mut(),
             operation,
             cursor: O::Cursor::default(),
@@ -143,11 +134,6 @@ impl<O: Operation> Callbacks<O> {
             let context = (&raw mut (*resources).cache_priv2).replace(core::ptr::null_mut());
             let context = KBox::<Context<O>>::from_raw(context.cast());
             (*context.copying).end(resources);
-            if context.spoiled.load(Relaxed) != 0 {
-                context
-                    .operation
-                    .overwritten(Cookie::from_raw((*resources).cache_priv.cast()));
-            }
             drop(context);
             bindings::larder_end_cookie_access((*resources).cache_priv.cast());
         }

@@ -424,10 +424,16 @@ u32 larder_cookie_aux(struct fscache_cookie *cookie, u8 *aux, size_t len)
 	return invalidations;
 }
 
-bool larder_cookie_take_write_open(struct fscache_cookie *cookie)
+bool larder_cookie_take_flag(struct fscache_cookie *cookie, unsigned int flag)
 {
-	return test_bit(FSCACHE_COOKIE_LOCAL_WRITE, &cookie->flags) &&
-	       test_and_clear_bit(FSCACHE_COOKIE_LOCAL_WRITE, &cookie->flags);
+	return test_bit(flag, &cookie->flags) && test_and_clear_bit(flag, &cookie->flags);
+}
+
+/* The flag, which only a backend reads, tells this from the invalidations that NFS makes in vain. */
+void larder_retire_data(struct fscache_cookie *cookie)
+{
+	set_bit(FSCACHE_COOKIE_RETIRED, &cookie->flags);
+	__fscache_invalidate(cookie, NULL, READ_ONCE(cookie->object_size), 0);
 }
 
 /* The folios of a read are locked, so they stay in the mapping without a reference. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Visits the superblocks of network filesystems, without ever waiting for one. */
+/* Visits the superblocks of network filesystems, without waiting for their locks. */
 
 #include <linux/fs_context.h>
 #include <linux/module.h>
@@ -246,7 +246,11 @@ static void resume_inodes(struct super_block *sb)
 	iput(held);
 }
 
-/* fscache looks a file up only when it is opened. This does so for those that are open already. */
+/*
+ * fscache looks a file up only when it is opened. This does so for those that are
+ * open already. If a deleted file is closed just then, its eviction falls to this
+ * task, and may wait for the server.
+ */
 int larder_resume_open_files(u32 dev)
 {
 	struct choice choice = { .dev = dev };

@@ -7,11 +7,7 @@
 
 use super::request::Request;
 use crate::sys::{bindings, client::Client};
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use kernel::{error::to_result, prelude::*};
 
 /// While this exists, the downloads of requests that use this module's caches are checked.
 pub(in crate::sys) struct DownloadCheck(());
@@ -47,7 +43,11 @@ unsafe extern "C" fn download_callback(subrequest: *mut bindings::netfs_io_subre
             failed,
         )
     };
-    if !request.is_for_reader() || !failed && received >= request.len() {
+    // SAFETY: The subrequest holds its parent.
+    let size = unsafe { (*request.parent()).i_size };
+    // The retry of a hit runs to the end of a folio, which can be past the end of the file.
+    let is_whole = received >= request.len() || request.offset() + received as u64 >= size;
+    if !request.is_for_reader() || !failed && is_whole {
         return;
     }
     // SAFETY: The subrequest is valid.
@@ -57,13 +57,8 @@ unsafe extern "C" fn download_callback(subrequest: *mut bindings::netfs_io_subre
 
     let client = request.inode().client();
     // SAFETY: The folios that the download has not yet completed are locked. Netfs reads the count
-    // afresh once the subrequest is no longer in progress. The operation's context starts with
-    // the flag.
+    // afresh once the subrequest is no longer in progress. The open operation holds the cookie.
     unsafe {
-        let spoiled = &*(*request.parent())
-            .cache_resources
-            .cache_priv2
-            .cast::<Atomic<u32>>();
         match client {
             // Ceph sends nothing for a hole, so its zeros are right.
             Some(Client::Ceph) => return,
@@ -76,11 +71,13 @@ unsafe extern "C" fn download_callback(subrequest: *mut bindings::netfs_io_subre
             }
             // Its count is the sum of the good replies, which netfs can take for a good start
             // before it sees the error.
-            Some(Client::Nfs) if failed && received > 0 => spoiled.store(1, Relaxed),
+            Some(Client::Nfs) if failed && received > 0 => {
+                bindings::larder_retire_data((*request.parent()).cache_resources.cache_priv.cast());
+            }
             _ => (),
         }
-        if is_padded && !bindings::larder_cancel_caching(request.parent()) {
-            spoiled.store(1, Relaxed);
+        if is_padded {
+            bindings::larder_cancel_caching(request.parent());
         }
     }
 }

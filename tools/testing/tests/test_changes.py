@@ -4,7 +4,7 @@
 import mmap
 import os
 
-from harness import PROTOCOLS, assert_same, drop_caches, pattern, test, wait_for
+from harness import PROTOCOLS, assert_same, drop_caches, pattern, run, test, wait_for
 from tests import edits
 from tests.access import PAGE, forget_pages, opened
 
@@ -87,6 +87,23 @@ def through_the_client(g, protocol):
     files.check()
     files.check_cached_again()
     assert share.verify(*files.contents) == 0
+
+
+@test(each=["nfs4.2", "smb"], debug=["nfs4.2"])
+def by_fallocate(g, protocol):
+    """Under a delegation of the file's times, nfsd changes none of its attributes for this."""
+    g.cache.load()
+    share = g.share(protocol)
+    for mode in ("--punch-hole", "--zero-range"):
+        for then in (lambda: None, share.remount, g.cache.reload):
+            contents, file = share.put("file", SIZE), share.path / "file"
+            share.remount()
+            assert g.fill(share, "file") == SIZE
+            run("fallocate", mode, "--offset", PAGE, "--length", 2 * PAGE, file)
+            then()
+            with opened(file) as fd:
+                forget_pages(fd)
+            assert_same(file.read_bytes(), edits.spliced(contents, PAGE, bytes(2 * PAGE)))
 
 
 @test(each=["nfs3", "smb", "9p"])

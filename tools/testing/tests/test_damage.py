@@ -5,7 +5,7 @@ import shutil
 from itertools import cycle
 from pathlib import Path
 
-from harness import KiB, MiB, commit, run, test
+from harness import PROTOCOLS, KiB, MiB, commit, run, test
 from tests.access import PAGE, read_ranges
 from tests.control import configure
 from tests.hardship import DAMAGE, overwrite, segment_files, swap
@@ -138,7 +138,7 @@ def wrecked_superblocks_start_empty_and_say_so(g):
 @test(each=["nfs4.2", "smb", "9p"])
 def bad_blocks_cost_little_and_are_logged_once(g, protocol):
     g.cache.load(size="1G")
-    # A bad block costs the whole read that found it, and SMB reads far ahead.
+    # The server is asked for the whole read that met a bad block, and SMB reads far ahead.
     share = g.share(protocol, f"rasize={MiB}" if protocol == "smb" else "")
     contents = share.put("file", 12 * MiB)
     g.fill(share, "file")
@@ -181,6 +181,22 @@ def single_bad_block_is_caught_among_small_reads(g):
     share.remount()
     assert share.verify("file") == 0
     assert g.cache.since(before)["stored_bytes"] == PAGE
+
+
+@test(each=PROTOCOLS)
+def a_bad_last_block_is_stored_by_its_next_fetch(g, protocol):
+    g.cache.load(size="1G")
+    share = g.share(protocol)
+    contents = share.put("file", 3 * PAGE + 100)
+    g.fill(share, "file")
+    (segment,) = segment_files(g)
+    stored = bytearray(segment.read_bytes())
+    stored[stored.index(contents[-100:])] ^= 1
+    overwrite(segment, stored)
+
+    assert g.fill(share, "file") > 0
+    assert g.cache.stats()["checksum_failures"] == 1
+    assert share.verify("file") == 0
 
 
 @test()
