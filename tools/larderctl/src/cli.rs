@@ -2,22 +2,25 @@
 
 //! The command line, from which the help, the manual pages and the completions are made.
 
+mod files;
+
 use crate::config::Overrides;
 use crate::output::printable;
 use crate::units::{parse_cache_size, parse_interval, parse_memory};
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use clap_mangen::roff::{roman, Roff};
+pub use files::{Access, Dataset, Record, Resident, Sources, Targets, Warm};
 use std::fs;
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Run and inspect Larder, the disk cache for network filesystems
 ///
 /// Larder keeps file data of NFS, SMB and 9p mounts on a local disk. Anyone may ask for reports;
-/// changing the cache needs root.
+/// changing the cache needs root. Members of the cache's group may also warm and pin.
 #[derive(Parser)]
 #[command(
     version,
@@ -130,17 +133,23 @@ Examples:
     #[command(after_help = "\
 Examples:
   larderctl warm /mnt/data/models
-  larderctl warm --jobs 32 /mnt/home/*/src")]
-    Warm(Targets),
+  larderctl warm --jobs 32 --user alice /mnt/home/alice/src
+  larderctl warm --files-from job.list --rate 200M
+  find /mnt/data -name '*.idx' -print0 | larderctl warm --files-from - -0 --dry-run")]
+    Warm(Warm),
     /// Fetch files into the cache and exempt them from eviction
     ///
     /// Pins last across restarts. If the files do not all fit, nothing is pinned. Like warm, it
-    /// waits for files that changed less than settle seconds ago.
+    /// waits for files that changed less than settle seconds ago. Pinning a path again releases
+    /// the files that have since been removed or replaced there.
     #[command(after_help = "\
 Examples:
   larderctl pin /mnt/tools/compiler")]
     Pin(Targets),
     /// Let pinned files be evicted again
+    ///
+    /// This includes files that were pinned there and have since been removed or replaced. What a
+    /// dataset holds stays pinned.
     #[command(after_help = "\
 Examples:
   larderctl unpin /mnt/tools/compiler")]
@@ -162,14 +171,29 @@ Examples:
     #[command(after_help = "\
 Examples:
   larderctl resident /mnt/data/models
-  larderctl resident --summary /mnt/home/*")]
-    Resident {
-        /// Print a line for each PATH instead of each file
-        #[arg(short, long)]
-        summary: bool,
-        #[command(flatten)]
-        targets: Targets,
-    },
+  larderctl resident --summary /mnt/home/*
+  larderctl resident --summary --require 95% /mnt/data/train || larderctl warm /mnt/data/train")]
+    Resident(Resident),
+    /// Keep named sets of paths pinned and up to date
+    ///
+    /// Datasets last across restarts, and may overlap. Each user has their own.
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  larderctl dataset add imagenet /mnt/data/imagenet
+  larderctl dataset list"
+    )]
+    Dataset(Dataset),
+    /// Run a job, and list the files that it reads on cached mounts
+    ///
+    /// The list has the files that the job and its children open for reading, in order of first
+    /// use, for warm --files-from. The exit status is the job's. This needs root.
+    #[command(after_help = "\
+Examples:
+  larderctl record -o job.list -- python3 train.py --epochs 1
+  larderctl record -o job.list --user alice -- make -j8")]
+    Record(Record),
     /// List, limit and prune volumes: what is cached of each export or share
     #[command(subcommand, after_help = crate::volume::EXAMPLES)]
     Volume(crate::volume::Command),
@@ -237,17 +261,6 @@ Examples:
     },
 }
 
-/// The files that a command acts on.
-#[derive(Args)]
-pub struct Targets {
-    /// Files, or directories to recurse into; symbolic links to files are followed
-    #[arg(required = true, value_name = "PATH", value_hint = ValueHint::AnyPath)]
-    pub paths: Vec<PathBuf>,
-    /// How many files to work on at once
-    #[arg(short, long, default_value = "8")]
-    pub jobs: NonZeroUsize,
-}
-
 pub fn completions(shell: Shell) -> Vec<u8> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "larderctl", &mut script);
@@ -259,7 +272,7 @@ pub fn write_manpages(dir: &Path) -> Result<()> {
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
     fs::create_dir_all(dir).with_context(|| printable(dir))?;
-    for command in root.get_subcommands().chain([&root]) {
+    for command in with_subcommands(&root) {
         let manual = clap_mangen::Man::new(command.clone().after_help(None::<&str>))
             .section("8")
             // An empty date would be left out, and the later fields would take its place.
@@ -274,6 +287,11 @@ pub fn write_manpages(dir: &Path) -> Result<()> {
         fs::write(&path, page).with_context(|| printable(&path))?;
     }
     Ok(())
+}
+
+fn with_subcommands(command: &clap::Command) -> Vec<&clap::Command> {
+    let below = command.get_subcommands().flat_map(with_subcommands);
+    below.chain([command]).collect()
 }
 
 /// Turns each paragraph under a `Heading:` into a section whose lines are not reflowed.
@@ -297,7 +315,7 @@ mod tests {
     #[test]
     fn every_command_has_examples_that_parse() {
         let root = Cli::command();
-        for command in root.get_subcommands().chain([&root]) {
+        for command in with_subcommands(&root) {
             let help = command.get_after_help().unwrap().to_string();
             let examples: Vec<_> = help
                 .split(['\n', '|', '&', '>'])

@@ -2,20 +2,27 @@
 
 //! The operator's command for Larder, described in `Documentation/larderctl.rst`.
 
+#[cfg(test)]
+mod bench;
 mod cachefiles;
 mod check;
 mod cli;
 mod config;
+mod datasets;
 mod doctor;
 mod files;
 mod kernel;
 mod lifecycle;
+mod list;
 mod metrics;
 mod mounts;
 mod output;
+mod record;
+mod scratch;
 mod status;
 mod top;
 mod units;
+mod user;
 mod volume;
 
 /// What the module's format code needs.
@@ -26,6 +33,7 @@ mod platform {
 use anyhow::Result;
 use clap::Parser;
 use cli::{Cli, Command};
+use kernel::device::Device;
 use output::{Exit, Output};
 use std::process::ExitCode;
 
@@ -43,16 +51,19 @@ fn run(command: Command, output: Output) -> Result<Exit> {
         Command::Top { interval, count } => top::run(interval, count, output),
         Command::Doctor(arguments) => output.report(&doctor::examine(&arguments)?),
         Command::Metrics { output: file } => metrics::run(file.as_deref(), output),
-        Command::Warm(targets) => output.report(&files::warm(&targets)?),
-        Command::Pin(targets) => output.report(&files::pin(&targets)?),
-        Command::Unpin(targets) => output.report(&files::unpin(&targets)?),
+        Command::Warm(options) => output.report(&files::warm(&Device::open()?, &options)?),
+        Command::Pin(targets) => output.report(&files::pin(&Device::open()?, &targets)?),
+        Command::Unpin(targets) => output.report(&files::unpin(&Device::open()?, &targets)?),
         Command::Evict { volume, targets } if volume => {
             output.report(&files::evict_volumes(&targets.paths)?)
         }
-        Command::Evict { targets, .. } => output.report(&files::evict(&targets)?),
-        Command::Resident { summary, targets } => {
-            output.report(&files::resident(&targets, summary)?)
+        Command::Evict { targets, .. } => output.report(&files::evict(&Device::open()?, &targets)?),
+        Command::Resident(options) => output.report(&files::resident(&Device::open()?, &options)?),
+        Command::Dataset(command) => {
+            let (cache, store) = (Device::open()?, datasets::Store::of_caller()?);
+            datasets::run(&cache, &store, command, output)
         }
+        Command::Record(options) => record::run(&options, output),
         Command::Volume(command) => volume::run(command, output),
         Command::Check { dir } => output.report(&check::check(&dir)?),
         Command::RemoveCachefiles { dir, dry_run } => {

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::{Serialize, Serializer};
 use std::ffi::OsStr;
-use std::fmt::{self, Display, Write as _};
-use std::io::{self, Write as _};
+use std::fmt::{self, Display};
+use std::io::{self, BufWriter, Write as _};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -46,8 +46,21 @@ impl Output {
     }
 
     pub fn report(self, report: &impl Report) -> Result<Exit> {
-        print(self.render(report)?.as_bytes())?;
+        self.stream(report).context("cannot write the output")?;
         Ok(report.exit())
+    }
+
+    /// A report may have a line for each of millions of files.
+    fn stream(self, report: &impl Report) -> io::Result<()> {
+        let mut stdout = BufWriter::new(io::stdout().lock());
+        if self.json {
+            serde_json::to_writer(&mut stdout, report)?;
+            stdout.write_all(b"\n")?;
+        } else {
+            let mut text = Text(&mut stdout, io::ErrorKind::Other.into());
+            fmt::write(&mut text, format_args!("{report}")).map_err(|_| text.1)?;
+        }
+        stdout.flush()
     }
 
     pub fn failure(self, error: &anyhow::Error) -> Exit {
@@ -66,6 +79,18 @@ impl Output {
         } else {
             Exit::Failure
         }
+    }
+}
+
+/// Keeps the cause of a failed write. `io::Write::write_fmt` would panic if the report itself fails.
+struct Text<W>(W, io::Error);
+
+impl<W: io::Write> fmt::Write for Text<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.write_all(text.as_bytes()).map_err(|error| {
+            self.1 = error;
+            fmt::Error
+        })
     }
 }
 
@@ -115,43 +140,49 @@ pub fn counted(count: u64, noun: &str) -> String {
 /// Aligned columns. A heading that starts with `>` aligns its column to the right.
 pub struct Table<const COLUMNS: usize> {
     right_aligned: [bool; COLUMNS],
+    widths: [usize; COLUMNS],
     rows: Vec<[String; COLUMNS]>,
 }
 
 impl<const COLUMNS: usize> Table<COLUMNS> {
     pub fn new(headings: [&str; COLUMNS]) -> Self {
-        Self {
+        let mut table = Self {
             right_aligned: headings.map(|heading| heading.starts_with('>')),
-            rows: vec![headings.map(|heading| heading.trim_start_matches('>').to_owned())],
-        }
+            widths: [0; COLUMNS],
+            rows: Vec::new(),
+        };
+        table.row(headings.map(|heading| heading.trim_start_matches('>').to_owned()));
+        table
     }
 
     pub fn row(&mut self, cells: [String; COLUMNS]) {
+        self.make_room(&cells);
         self.rows.push(cells);
+    }
+
+    /// Widens the columns for a row that is not kept, but printed later with `line`.
+    pub fn make_room(&mut self, cells: &[String; COLUMNS]) {
+        for (width, cell) in self.widths.iter_mut().zip(cells) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+
+    pub fn line(&self, cells: &[String; COLUMNS]) -> String {
+        let padded: [String; COLUMNS] = std::array::from_fn(|column| {
+            let (cell, width) = (&cells[column], self.widths[column]);
+            match (self.right_aligned[column], column + 1 == COLUMNS) {
+                (true, _) => format!("{cell:>width$}"),
+                (false, false) => format!("{cell:width$}"),
+                (false, true) => cell.clone(),
+            }
+        });
+        padded.join("  ") + "\n"
     }
 }
 
 impl<const COLUMNS: usize> Display for Table<COLUMNS> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
-            let widths = self.rows.iter().map(|row| row[column].chars().count());
-            widths.max().unwrap_or(0)
-        });
-        for row in &self.rows {
-            for (column, (cell, width)) in row.iter().zip(widths).enumerate() {
-                let last = column + 1 == COLUMNS;
-                match (self.right_aligned[column], last) {
-                    (true, _) => write!(f, "{cell:>width$}")?,
-                    (false, false) => write!(f, "{cell:width$}")?,
-                    (false, true) => f.write_str(cell)?,
-                }
-                if !last {
-                    f.write_str("  ")?;
-                }
-            }
-            f.write_char('\n')?;
-        }
-        Ok(())
+        (self.rows.iter()).try_for_each(|row| f.write_str(&self.line(row)))
     }
 }
 

@@ -62,3 +62,13 @@ def on_terminal(command: str) -> str:
     """What a shell command shows on a terminal."""
     command = f"export TERM=xterm; stty rows 40 cols 100; {command}"
     return run("script", "--quiet", "--return", "--command", command, "/dev/null", stdin="").stdout
+
+
+def replace(share: Share, name: str, size: int, seed: int) -> None:
+    """Put a new file in the place of another, as rsync does."""
+    share.put(f"{name}.new", size, seed)
+    (share.server.dir / f"{name}.new").rename(share.server.dir / name)
+
+
+def datasets(user: tuple[str, ...] = ROOT) -> Any:
+    return {line["name"]: line for line in report("dataset", "list", user=user)["datasets"]}

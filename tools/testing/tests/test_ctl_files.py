@@ -2,6 +2,8 @@
 """larderctl warm, pin, unpin, evict and resident."""
 
 import os
+import time
+from pathlib import Path
 
 from harness import KiB, MiB, drop_caches, run, test
 from tests.larderctl import (
@@ -177,7 +179,7 @@ def changes_need_cap_sys_admin(g):
 @test()
 def volumes_are_evicted_by_mount_or_id(g):
     start(g)
-    by_mount, by_id, kept = (g.share("nfs3", f"rsize={size}") for size in (32768, 65536, 131072))
+    by_mount, by_id, kept = (g.share("nfs3", f"nosharecache,fsc={name}") for name in "abc")
     kept.put("file", MiB)
     for share in (by_mount, by_id, kept):
         assert g.fill(share, "file") == MiB
@@ -191,3 +193,36 @@ def volumes_are_evicted_by_mount_or_id(g):
     by_id.mount()
     drop_caches()
     assert [share.verify("file") for share in (by_mount, by_id, kept)] == [MiB, MiB, 0]
+
+
+@test()
+def lists_dry_runs_rates_and_requirements(g):
+    start(g)
+    share = g.share()
+    for name in ("a b", "sub/c", "new\nline", "unlisted"):
+        share.put(name, MiB)
+    listing, top = Path("/tmp/list"), share.path
+    listing.write_bytes(f'\ufeff{top}/a b\r\n\r\n{top}/sub\r\n"{top}/new\\nline"\r\n'.encode())
+
+    with share.traffic() as traffic:
+        plan = report("warm", "--dry-run", "--files-from", listing, user=NOBODY)
+        assert "3.00 MiB to fetch" in ctl("warm", "-n", "--files-from", listing).stdout
+        bad = run("larderctl", "warm", "--files-from", "-", stdin=f"{top}\nb\0c\0", check=False)
+    assert (plan["files"], plan["fetched_bytes"], plan["dry_run"]) == (3, 3 * MiB, True)
+    assert bad.returncode == FAILED and "line 2" in bad.stderr and "add -0" in bad.stderr
+    assert traffic.bytes == 0
+
+    # A limit on speed gives a least time, however slow the machine is.
+    started = time.monotonic()
+    with share.traffic() as traffic:
+        assert report("warm", "--rate", "1M", "--files-from", listing)["files"] == 3
+    assert time.monotonic() - started >= 3 and traffic.bytes == 3 * MiB
+
+    assert report("resident", "--require", "75%", top, user=NOBODY)["requirement_met"]
+    assert "75.0% is cached, and 95% is required" in refusal("resident", "--require", "95%", top)
+    run(f"find {top} -type f -print0 | larderctl warm --files-from - -0")
+    ctl("resident", "--require", "100%", top)
+    share.remount()
+    assert share.verify("a b", "sub/c", "new\nline", "unlisted") == 0
+    share.unmount()
+    assert "no files were found" in refusal("resident", "--require", "95%", top)

@@ -5,7 +5,7 @@
 use super::finding::Finding;
 use super::traffic::Traffic;
 use crate::kernel::counters::Stats;
-use crate::kernel::device::{explain, Device};
+use crate::kernel::device::{explain, Device, Requests};
 use crate::mounts::{Mount, Mounts};
 use crate::output::byte_progress;
 use crate::units::human_bytes;

@@ -2,268 +2,194 @@
 
 //! The files under some paths, and requests on all of them in parallel.
 
-use super::walk::{walk, Found, FoundFile, Skip, Skipped};
-use crate::cli::Targets;
-use crate::kernel::counters::Stats;
-use crate::kernel::device::{explain, Device, Residency};
-use crate::mounts::Mounts;
-use crate::output::{counted, file_progress, notice, printable, serialize_path};
-use anyhow::Result;
+use super::failures::{Cause, Failures};
+use super::walk::{FoundFile, Skipped};
+use crate::kernel::device::{explain, Requests, Residency, Tally};
+use crate::output::file_progress;
+use crate::scratch::{Seen, Spool};
+use anyhow::{Error, Result};
 use indicatif::ProgressBar;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use serde::Serialize;
-use std::collections::HashSet;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::num::NonZeroUsize;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
-use std::{io, thread};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
 
+/// One name of a file.
+#[derive(Deserialize, Serialize)]
 pub struct Entry {
-    pub path: PathBuf,
+    path: OsString,
     /// The index of the argument that led to it.
     pub argument: usize,
-    file: FoundFile,
+    /// The length of that argument, with which `path` begins.
+    root_len: usize,
+    pub file: FoundFile,
+    /// An earlier entry names the same file.
+    pub is_repeat: bool,
     /// After the latest request.
     pub residency: Residency,
     /// Before the latest request.
     pub previous: Residency,
-    error: Option<Error>,
-}
-
-enum Error {
-    Open(io::Error),
-    Request(Errno),
-}
-
-#[derive(Serialize)]
-pub struct Failure {
-    #[serde(serialize_with = "serialize_path")]
-    path: PathBuf,
-    message: String,
-}
-
-impl Failure {
-    /// Also tells the user at once.
-    pub fn new(path: &Path, message: impl ToString) -> Self {
-        let (path, message) = (path.to_owned(), message.to_string());
-        notice(format_args!("{}: {message}", printable(&path)));
-        Self { path, message }
-    }
-}
-
-pub struct Batch {
-    pub device: Device,
-    /// The files on which nothing has failed so far.
-    pub entries: Vec<Entry>,
-    pub skipped: Skipped,
-    pub failures: Vec<Failure>,
-    jobs: usize,
-}
-
-impl Batch {
-    /// Finds the regular files, and how much of each is cached.
-    pub fn survey(targets: &Targets) -> Result<Self> {
-        let mut batch = Self {
-            device: Device::open()?,
-            entries: Vec::new(),
-            skipped: Skipped::default(),
-            failures: Vec::new(),
-            jobs: targets.jobs.get(),
-        };
-        let progress = file_progress("Found");
-        for (argument, root) in targets.paths.iter().enumerate() {
-            for (path, found) in walk(root) {
-                match found {
-                    Found::File(file) => batch.entries.push(Entry::new(path, argument, file)),
-                    Found::Skipped(reason) => batch.skipped.add(path, reason),
-                    Found::Failed(error) => batch
-                        .failures
-                        .push(progress.suspend(|| Failure::new(&path, error))),
-                }
-                progress.set_position(batch.entries.len() as u64);
-            }
-        }
-        drop(progress);
-        let mounts = Mounts::read(&Stats::read()?)?;
-        batch.rule_out_local_files(&mounts);
-        let progress = file_progress("Examined");
-        batch.attempt(
-            progress,
-            |entry| entry.error.is_none(),
-            counting(Device::resident),
-        )?;
-        batch.skip_uncached_links(&mounts);
-        batch.collect_failures()?;
-        Ok(batch)
-    }
-
-    /// A server's link can lead anywhere, and opening a file in /proc or /sys can have effects.
-    fn rule_out_local_files(&mut self, mounts: &Mounts) {
-        for entry in &mut self.entries {
-            if entry.file.is_elsewhere && mounts.on_device(entry.file.device()).is_none() {
-                entry.error = Some(Error::Request(Errno::OPNOTSUPP));
-            }
-        }
-    }
-
-    /// An argument that leads to no cached file at all keeps its errors, as they say why.
-    fn skip_uncached_links(&mut self, mounts: &Mounts) {
-        let cached = self.entries.iter().filter(|entry| entry.error.is_none());
-        let fruitful: HashSet<_> = cached.map(|entry| entry.argument).collect();
-        let is_uncached = |entry: &Entry| {
-            let mount = mounts.on_device(entry.file.device());
-            mount.is_none_or(|mount| mounts.why_not_cached(mount).is_some())
-        };
-        self.entries.retain(|entry| {
-            let is_skipped = entry.file.is_linked
-                && entry.error.is_some()
-                && fruitful.contains(&entry.argument)
-                && is_uncached(entry);
-            if is_skipped {
-                self.skipped.add(entry.path.clone(), Skip::LinkToUncached);
-            }
-            !is_skipped
-        });
-    }
-
-    /// Keeps one name of each file, so that totals count it once.
-    pub fn without_repeats(mut self) -> Self {
-        let mut seen = HashSet::new();
-        self.entries
-            .retain(|entry| seen.insert(entry.file.identity));
-        self
-    }
-
-    /// Makes a quick request for the chosen files.
-    pub fn request(
-        &mut self,
-        verb: &'static str,
-        chosen: impl Fn(&Entry) -> bool + Sync,
-        request: impl Fn(&Device, &File) -> Result<Residency, Errno> + Sync,
-    ) -> Result<()> {
-        self.run(file_progress(verb), chosen, counting(request))
-    }
-
-    /// Opens each chosen file and gives it to `work`. Files that fail move to `failures`, and the
-    /// whole fails only for a cause that concerns every file.
-    pub fn run(
-        &mut self,
-        progress: ProgressBar,
-        chosen: impl Fn(&Entry) -> bool + Sync,
-        work: impl Fn(&Device, &File, &ProgressBar) -> Result<Residency, Errno> + Sync,
-    ) -> Result<()> {
-        self.attempt(progress, chosen, work)?;
-        self.collect_failures()
-    }
-
-    /// Like `run`, but leaves each file's error in its entry.
-    fn attempt(
-        &mut self,
-        progress: ProgressBar,
-        chosen: impl Fn(&Entry) -> bool + Sync,
-        work: impl Fn(&Device, &File, &ProgressBar) -> Result<Residency, Errno> + Sync,
-    ) -> Result<()> {
-        let jobs = self.jobs.min(self.entries.len());
-        let queue = Mutex::new(self.entries.iter_mut().filter(|entry| chosen(entry)));
-        let fatal = OnceLock::new();
-        let next = || queue.lock().ok()?.next().filter(|_| fatal.get().is_none());
-        let worker = || {
-            while let Some(entry) = next() {
-                match open(&entry.path).map(|file| work(&self.device, &file, &progress)) {
-                    Ok(Ok(now)) => (entry.previous, entry.residency) = (entry.residency, now),
-                    Ok(Err(errno @ (Errno::PERM | Errno::NODEV))) => _ = fatal.set(errno),
-                    Ok(Err(errno)) => entry.error = Some(Error::Request(errno)),
-                    Err(error) => entry.error = Some(Error::Open(error)),
-                }
-            }
-        };
-        thread::scope(|scope| {
-            // If threads run out, fewer do the work.
-            let spawn = |_| thread::Builder::new().spawn_scoped(scope, worker).ok();
-            (1..jobs).map_while(spawn).for_each(drop);
-            worker();
-        });
-        drop(progress);
-        fatal.get().map_or(Ok(()), |&errno| Err(explain(errno)))
-    }
-
-    fn collect_failures(&mut self) -> Result<()> {
-        // A cause that concerns a whole mount is told once, not for each of its files.
-        let mut of_mounts: Vec<(Entry, Errno, u64)> = Vec::new();
-        for mut entry in std::mem::take(&mut self.entries) {
-            match entry.error.take() {
-                None => self.entries.push(entry),
-                Some(Error::Open(error)) => self.failures.push(Failure::new(&entry.path, error)),
-                Some(Error::Request(errno @ (Errno::NXIO | Errno::OPNOTSUPP))) => {
-                    match of_mounts
-                        .iter_mut()
-                        .find(|(first, ..)| first.file.device() == entry.file.device())
-                    {
-                        Some((.., others)) => *others += 1,
-                        None => of_mounts.push((entry, errno, 0)),
-                    }
-                }
-                Some(Error::Request(errno)) => self
-                    .failures
-                    .push(Failure::new(&entry.path, explain(errno))),
-            }
-        }
-        for (entry, errno, others) in of_mounts {
-            let mounts = Mounts::read(&Stats::read()?)?;
-            let mut message = match mounts
-                .on_device(entry.file.device())
-                .and_then(|mount| mounts.why_not_cached(mount))
-            {
-                Some(reason) => format!("its mount is not cached: {reason}"),
-                None => explain(errno).to_string(),
-            };
-            if others > 0 {
-                message += &format!(" (likewise {})", counted(others, "other file"));
-            }
-            self.failures.push(Failure::new(&entry.path, message));
-        }
-        Ok(())
-    }
 }
 
 impl Entry {
-    fn new(path: PathBuf, argument: usize, file: FoundFile) -> Self {
+    pub fn new(path: PathBuf, argument: usize, root: &Path, file: FoundFile) -> Self {
         Self {
-            path,
+            path: path.into(),
             argument,
+            root_len: root.as_os_str().len(),
             file,
+            is_repeat: false,
             residency: Residency::default(),
             previous: Residency::default(),
-            error: None,
         }
     }
-}
 
-/// One entry for each file.
-pub fn distinct(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
-    let mut seen = HashSet::new();
-    entries
-        .iter()
-        .filter(move |entry| seen.insert(entry.file.identity))
-}
+    pub fn path(&self) -> &Path {
+        self.path.as_ref()
+    }
 
-/// A request as work whose progress is the number of files.
-fn counting(
-    request: impl Fn(&Device, &File) -> Result<Residency, Errno> + Sync,
-) -> impl Fn(&Device, &File, &ProgressBar) -> Result<Residency, Errno> + Sync {
-    move |device, file, progress| {
-        progress.inc(1);
-        request(device, file)
+    pub fn root(&self) -> &Path {
+        OsStr::from_bytes(&self.path.as_bytes()[..self.root_len]).as_ref()
+    }
+
+    /// Opens the file for `work`. The outer error is one that concerns every file.
+    pub fn attempt(&mut self, work: &impl Work) -> Result<Result<(), Cause>> {
+        // The name may have become that of a FIFO or a terminal since it was found.
+        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
+        let opened = (File::options().read(true).custom_flags(flags)).open(self.path());
+        Ok(match opened.map(|file| work(self, &file)) {
+            Ok(Ok(now)) => {
+                (self.previous, self.residency) = (self.residency, now);
+                Ok(())
+            }
+            Ok(Err(errno @ (Errno::PERM | Errno::NODEV | Errno::DQUOT | Errno::NOTTY))) => {
+                return Err(explain(errno))
+            }
+            Ok(Err(errno)) => Err(errno.into()),
+            Err(error) => Err(Cause::Open(error.to_string())),
+        })
     }
 }
 
-fn open(path: &Path) -> io::Result<File> {
-    // The name may have become that of a FIFO or a terminal since it was found.
-    let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
-    File::options()
-        .read(true)
-        .custom_flags(flags.bits() as i32)
-        .open(path)
+/// What is done with each open file.
+pub trait Work: Fn(&Entry, &File) -> Result<Residency, Errno> + Sync {}
+impl<F: Fn(&Entry, &File) -> Result<Residency, Errno> + Sync> Work for F {}
+
+pub struct Batch<'a> {
+    pub cache: &'a dyn Requests,
+    pub jobs: NonZeroUsize,
+    /// The names on which nothing has failed so far.
+    pub entries: Spool<Entry>,
+    /// The indexes of the arguments that led to a cached file.
+    pub fruitful: Seen,
+    /// A file on each device that a link or a nested mount led to.
+    pub elsewhere: BTreeMap<u64, PathBuf>,
+    pub skipped: Skipped,
+    pub failures: Failures,
+}
+
+impl Batch<'_> {
+    /// Counts each file once, if `bytes` gives a figure for it.
+    pub fn tally(&self, bytes: impl Fn(&Entry) -> Option<u64>) -> Result<Tally> {
+        let mut tally = Tally::default();
+        for entry in self.entries.iter() {
+            let entry = entry?;
+            if let Some(bytes) = bytes(&entry).filter(|_| !entry.is_repeat) {
+                tally += Tally { files: 1, bytes };
+            }
+        }
+        Ok(tally)
+    }
+
+    pub fn size(&self) -> Result<Tally> {
+        self.tally(|entry| Some(entry.residency.size))
+    }
+
+    pub fn missing(&self) -> Result<u64> {
+        Ok(self.tally(|entry| Some(entry.residency.missing()))?.bytes)
+    }
+
+    /// Makes a quick request, once for each file.
+    pub fn request(
+        &mut self,
+        verb: &'static str,
+        request: impl Fn(&File) -> Result<Residency, Errno> + Sync,
+    ) -> Result<()> {
+        self.request_for(verb, |entry| !entry.is_repeat, |_, file| request(file))
+    }
+
+    /// Makes a quick request for each chosen name.
+    pub fn request_for(
+        &mut self,
+        verb: &'static str,
+        chosen: impl Fn(&Entry) -> bool + Sync,
+        request: impl Work,
+    ) -> Result<()> {
+        let progress = file_progress(verb);
+        self.run(&progress, chosen, |entry, file| {
+            progress.inc(1);
+            request(entry, file)
+        })
+    }
+
+    /// Opens each chosen name and gives it to `work`. Those that fail move to `failures`, and the
+    /// whole fails only for a cause that concerns every file. Entries end up in the order in which
+    /// they were finished, so that a large file holds up no others.
+    pub fn run(
+        &mut self,
+        progress: &ProgressBar,
+        chosen: impl Fn(&Entry) -> bool + Sync,
+        work: impl Work,
+    ) -> Result<()> {
+        let waiting = std::mem::take(&mut self.entries);
+        let results = Mutex::new((&mut self.entries, &mut self.failures));
+        in_parallel(self.jobs, waiting.iter(), |entry| {
+            let mut entry = entry?;
+            let attempt = chosen(&entry).then(|| entry.attempt(&work)).transpose()?;
+            let (entries, failures) = &mut *lock(&results);
+            match attempt {
+                Some(Err(cause)) => {
+                    progress.suspend(|| failures.add_file(entry.path(), entry.file.device(), cause))
+                }
+                _ => entries.push(&entry),
+            }
+        })?;
+        progress.suspend(|| self.failures.add_mounts())
+    }
+}
+
+/// Stops at the first error.
+pub fn in_parallel<I: Iterator + Send>(
+    jobs: NonZeroUsize,
+    items: I,
+    work: impl Fn(I::Item) -> Result<()> + Sync,
+) -> Result<()> {
+    let jobs = jobs.get().min(items.size_hint().1.unwrap_or(usize::MAX));
+    let (queue, fatal) = (Mutex::new(items), OnceLock::<Error>::new());
+    let next = || lock(&queue).next().filter(|_| fatal.get().is_none());
+    let worker = || {
+        if let Err(error) = std::iter::from_fn(next).try_for_each(&work) {
+            _ = fatal.set(error);
+        }
+    };
+    thread::scope(|scope| {
+        // If threads run out, fewer do the work.
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, worker).ok();
+        (1..jobs).map_while(spawn).for_each(drop);
+        worker();
+    });
+    fatal.into_inner().map_or(Ok(()), Err)
+}
+
+/// A panic ends the command anyway, once its threads are joined.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,34 +2,33 @@
 
 //! How much of some files is cached.
 
-use super::batch::{distinct, Batch, Entry, Failure};
-use super::exit_after;
+use super::batch::Batch;
+use super::failures::Failures;
 use super::walk::Skipped;
-use crate::cli::Targets;
-use crate::output::{printable, serialize_path, Exit, Report, Table};
+use crate::cli;
+use crate::kernel::device::{Requests, Residency};
+use crate::output::{notice, printable, unicode, Exit, Report, Table};
+use crate::scratch::{Seen, Spool};
 use crate::units::{human_bytes, human_ratio, ratio};
-use anyhow::Result;
-use serde::Serialize;
+use anyhow::{bail, ensure, Error, Result};
+use serde::ser::{Error as _, SerializeSeq};
+use serde::{Deserialize, Serialize, Serializer};
+use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
+use std::str::FromStr;
 
 #[derive(Serialize)]
 pub struct Resident {
-    paths: Vec<Line>,
+    #[serde(serialize_with = "serialize_lines")]
+    paths: Spool<(OsString, Amount)>,
     total: Amount,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    requirement_met: Option<bool>,
     skipped: Skipped,
-    errors: Vec<Failure>,
+    errors: Failures,
 }
 
-#[derive(Serialize)]
-struct Line {
-    #[serde(serialize_with = "serialize_path")]
-    path: PathBuf,
-    #[serde(flatten)]
-    amount: Amount,
-}
-
-#[derive(Default, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 struct Amount {
     files: u64,
     pinned_files: u64,
@@ -38,15 +37,15 @@ struct Amount {
 }
 
 impl Amount {
-    fn of(entries: &[Entry]) -> Self {
-        let mut amount = Self::default();
-        for Entry { residency, .. } in distinct(entries) {
-            amount.files += 1;
-            amount.pinned_files += u64::from(residency.pinned);
-            amount.size = amount.size.saturating_add(residency.size);
-            amount.resident += residency.resident;
-        }
-        amount
+    fn add(&mut self, file: &Residency) {
+        self.files += 1;
+        self.pinned_files += u64::from(file.pinned);
+        self.size = self.size.saturating_add(file.size);
+        self.resident += file.resident;
+    }
+
+    fn share(&self) -> String {
+        human_ratio(ratio(self.resident, self.size))
     }
 
     fn cells(&self, name: String) -> [String; 5] {
@@ -55,37 +54,117 @@ impl Amount {
             count if count == self.files => "yes",
             _ => "some",
         };
-        let share = human_ratio(ratio(self.resident, self.size));
         [
             human_bytes(self.resident),
             human_bytes(self.size),
-            share,
+            self.share(),
             pinned.into(),
             name,
         ]
     }
+
+    /// Finding no files is not enough, since that is how a missing mount looks.
+    fn check(&self, required: Share) -> Result<()> {
+        let Share { hundredths } = required;
+        ensure!(self.files > 0 || hundredths == 0, "no files were found");
+        ensure!(
+            u128::from(self.resident) * 10_000 >= u128::from(self.size) * u128::from(hundredths),
+            "{} is cached, and {}% is required",
+            self.share(),
+            f64::from(hundredths) / 100.0
+        );
+        Ok(())
+    }
 }
 
-pub fn resident(targets: &Targets, summary: bool) -> Result<Resident> {
-    let batch = Batch::survey(targets)?;
-    let line = |entries: &[Entry]| Line {
-        path: if summary {
-            &targets.paths[entries[0].argument]
-        } else {
-            &entries[0].path
+/// A percentage.
+#[derive(Clone, Copy)]
+pub struct Share {
+    hundredths: u16,
+}
+
+impl FromStr for Share {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = text.strip_suffix('%').unwrap_or(text).trim_end();
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let hundredths = match format!("{whole}{fraction:0<2}").parse() {
+            Ok(hundredths @ 0..=10_000) if !whole.is_empty() && fraction.len() <= 2 => hundredths,
+            _ => bail!("expected 0% to 100%, with at most two decimals"),
+        };
+        ensure!(
+            text.ends_with('%') || !(1..=100).contains(&hundredths),
+            "that could be a fraction; write a percentage, such as 95%"
+        );
+        Ok(Self { hundredths })
+    }
+}
+
+pub fn resident(cache: &dyn Requests, options: &cli::Resident) -> Result<Resident> {
+    let sources = &options.sources;
+    let mut report = sources.with_batch(cache, |batch| Resident::of(batch, options.summary))?;
+    let verdict = options.require.map(|share| report.total.check(share));
+    report.requirement_met = verdict.map(|verdict| verdict.map_err(notice).is_ok());
+    Ok(report)
+}
+
+impl Resident {
+    fn of(batch: Batch, summary: bool) -> Result<Self> {
+        let (mut paths, mut total) = (Spool::default(), Amount::default());
+        let (mut line, mut seen) = (Amount::default(), Seen::default());
+        let mut entries = batch.entries.iter().peekable();
+        while let Some(entry) = entries.next().transpose()? {
+            if !entry.is_repeat {
+                total.add(&entry.residency);
+            }
+            if !summary || seen.insert((entry.argument, entry.file.identity))? {
+                line.add(&entry.residency);
+            }
+            let has_more = matches!(entries.peek(), Some(Ok(it)) if it.argument == entry.argument);
+            if !(summary && has_more) {
+                let path = if summary { entry.root() } else { entry.path() };
+                paths.push(&(path.into(), std::mem::take(&mut line)))?;
+            }
         }
-        .clone(),
-        amount: Amount::of(entries),
-    };
-    let groups = batch
-        .entries
-        .chunk_by(|a, b| summary && a.argument == b.argument);
-    Ok(Resident {
-        paths: groups.map(line).collect(),
-        total: Amount::of(&batch.entries),
-        skipped: batch.skipped,
-        errors: batch.failures,
-    })
+        Ok(Self {
+            paths,
+            total,
+            requirement_met: None,
+            skipped: batch.skipped,
+            errors: batch.failures,
+        })
+    }
+
+    fn rows(&self) -> impl Iterator<Item = Result<[String; 5], fmt::Error>> + '_ {
+        let lines = self.paths.iter().map(|line| match line {
+            Ok((path, amount)) => Ok(amount.cells(printable(path))),
+            Err(error) => {
+                notice(format_args!("{error:#}"));
+                Err(fmt::Error)
+            }
+        });
+        lines.chain((self.paths.len() != 1).then(|| Ok(self.total.cells("total".into()))))
+    }
+}
+
+fn serialize_lines<S: Serializer>(
+    lines: &Spool<(OsString, Amount)>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Line {
+        path: String,
+        #[serde(flatten)]
+        amount: Amount,
+    }
+    let mut sequence = serializer.serialize_seq(None)?;
+    for line in lines.iter() {
+        let (path, amount) = line.map_err(S::Error::custom)?;
+        let path = unicode(path);
+        sequence.serialize_element(&Line { path, amount })?;
+    }
+    sequence.end()
 }
 
 impl fmt::Display for Resident {
@@ -94,19 +173,52 @@ impl fmt::Display for Resident {
             return self.skipped.fmt(f);
         }
         let mut table = Table::new([">CACHED", ">SIZE", ">SHARE", "PINNED", "PATH"]);
-        for line in &self.paths {
-            table.row(line.amount.cells(printable(&line.path)));
-        }
-        if self.paths.len() != 1 {
-            table.row(self.total.cells("total".into()));
+        for row in self.rows() {
+            table.make_room(&row?);
         }
         table.fmt(f)?;
+        for row in self.rows() {
+            f.write_str(&table.line(&row?))?;
+        }
         self.skipped.fmt(f)
     }
 }
 
 impl Report for Resident {
     fn exit(&self) -> Exit {
-        exit_after(&self.errors)
+        match self.requirement_met {
+            Some(false) => Exit::Failure,
+            _ => self.errors.exit(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_requirement_is_met_exactly_or_not_at_all() {
+        let meets = |files, resident, size, share: &str| {
+            let amount = Amount {
+                files,
+                pinned_files: 0,
+                size,
+                resident,
+            };
+            amount.check(share.parse().unwrap()).is_ok()
+        };
+        assert!(meets(1, 95, 100, "95%") && meets(1, 95, 100, "95") && meets(1, 1, 200, "0.5 %"));
+        assert!(!meets(1, 95, 100, "95.01%") && !meets(1, u64::MAX - 1, u64::MAX, "100%"));
+        assert!(meets(1, 0, 0, "100%") && !meets(0, 0, 0, "1%") && meets(0, 0, 0, "0"));
+    }
+
+    #[test]
+    fn doubtful_shares_are_refused() {
+        for text in [
+            "", "%", "0.95", "1", "101%", "-1%", "9,5%", "1.234%", "1e1", "all",
+        ] {
+            assert!(text.parse::<Share>().is_err(), "{text}");
+        }
     }
 }

@@ -4,7 +4,7 @@
 
 use super::Outcome;
 use crate::kernel::counters::Stats;
-use crate::kernel::device::Device;
+use crate::kernel::device::{Device, Requests, Tally};
 use crate::mounts::Mounts;
 use crate::volume::{find, Found};
 use anyhow::Result;
@@ -25,12 +25,9 @@ pub fn evict_volumes(names: &[PathBuf]) -> Result<Outcome> {
         device.evict_volume(id)?;
     }
     device.sync()?;
-    Ok(Outcome {
-        verb: "Evicted",
+    let evicted = Tally {
         files: volumes.values().map(|volume| volume.objects).sum(),
         bytes: volumes.values().map(|volume| volume.cached_bytes).sum(),
-        fetched_bytes: None,
-        skipped: Default::default(),
-        errors: Vec::new(),
-    })
+    };
+    Ok(Outcome::new("Evicted", evicted))
 }

@@ -2,13 +2,17 @@
 
 //! Finding the regular files under a path, and counting what is passed over.
 
+use crate::scratch::Seen;
+use anyhow::Result;
 use rustix::io::Errno;
-use serde::{Serialize, Serializer};
-use std::collections::HashMap;
+use serde::{Deserialize, Serialize, Serializer};
+use std::fs::{DirEntry, FileType, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
-use walkdir::{DirEntry, WalkDir};
+
+/// A directory with more names than this is sorted in parts.
+const SORTED_TOGETHER: usize = 50_000;
 
 pub enum Found {
     File(FoundFile),
@@ -16,6 +20,7 @@ pub enum Found {
     Failed(io::Error),
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct FoundFile {
     /// Device and inode.
     pub identity: (u64, u64),
@@ -31,42 +36,79 @@ impl FoundFile {
     }
 }
 
-/// Everything under `root` but the directories, in order of name. A link to a directory is followed
-/// only if it is `root`, so no loop can be entered.
-pub fn walk(root: &Path) -> impl Iterator<Item = (PathBuf, Found)> + '_ {
-    let root_device = root.metadata().ok().map(|metadata| metadata.dev());
-    let entries = WalkDir::new(root).sort_by_file_name().into_iter();
-    entries.filter_map(move |entry| match entry {
-        Ok(entry) => examine(&entry, root_device).map(|found| (entry.into_path(), found)),
-        Err(error) => {
-            let path = error.path().unwrap_or(root).to_owned();
-            // Without the path, which walkdir would print unescaped.
-            let cause = error.into_io_error().unwrap_or_else(|| Errno::LOOP.into());
-            Some((path, Found::Failed(cause)))
-        }
-    })
+type Visit<'a> = &'a mut dyn FnMut(PathBuf, Found) -> Result<()>;
+
+/// Visits everything under `root` but the directories, in order of name. A link to a directory is
+/// followed only if it is `root`, so no loop can be entered. What the user named is never skipped.
+pub fn walk(root: &Path, visit: Visit) -> Result<()> {
+    let found = match root.metadata() {
+        Ok(target) if target.is_dir() => return walk_directory(root, target.dev(), visit),
+        Ok(target) if target.is_file() => file(&target, target.dev(), false),
+        Ok(_) => Found::Failed(io::Error::other("not a regular file or a directory")),
+        Err(error) => Found::Failed(point_out_spaces(root, error)),
+    };
+    visit(root.to_owned(), found)
 }
 
-/// Returns `None` for a directory that is walked. What the user named is never skipped.
-fn examine(entry: &DirEntry, root_device: Option<u64>) -> Option<Found> {
-    if entry.file_type().is_dir() {
-        return None;
+/// A space at an end of a line in a list is part of the name, and hard to see.
+fn point_out_spaces(path: &Path, error: io::Error) -> io::Error {
+    let name = path.to_string_lossy();
+    if error.kind() == io::ErrorKind::NotFound && name.trim() != name {
+        return io::Error::other(format!("{error}; the name begins or ends with a space"));
     }
-    let is_root = entry.depth() == 0;
-    let is_linked = !is_root && entry.file_type().is_symlink();
-    Some(match entry.path().metadata() {
-        Ok(target) if target.is_file() => Found::File(FoundFile {
-            identity: (target.dev(), target.ino()),
-            is_elsewhere: Some(target.dev()) != root_device,
-            is_linked,
-        }),
-        Ok(target) if target.is_dir() => {
-            is_linked.then_some(Found::Skipped(Skip::LinkToDirectory))?
+    error
+}
+
+fn walk_directory(directory: &Path, root_device: u64, visit: Visit) -> Result<()> {
+    let name_and_kind =
+        |entry: io::Result<DirEntry>| entry.map(|entry| (entry.file_name(), entry.file_type()));
+    let mut listing = Some(directory.read_dir());
+    while let Some(open) = listing.take() {
+        let part = open.and_then(|mut rest| {
+            let part = rest.by_ref().take(SORTED_TOGETHER).map(name_and_kind);
+            let part = part.collect::<io::Result<Vec<_>>>()?;
+            // Otherwise it is closed, so that a deep tree does not use up the descriptors.
+            listing = (part.len() == SORTED_TOGETHER).then_some(Ok(rest));
+            Ok(part)
+        });
+        let mut part = match part {
+            Ok(part) => part,
+            Err(error) => return visit(directory.to_owned(), Found::Failed(error)),
+        };
+        part.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        for (name, kind) in part {
+            let path = directory.join(name);
+            let found = match kind {
+                Ok(kind) if kind.is_dir() => {
+                    walk_directory(&path, root_device, visit)?;
+                    continue;
+                }
+                Ok(kind) => examine(&path, kind, root_device),
+                Err(error) => Found::Failed(error),
+            };
+            visit(path, found)?;
         }
-        Ok(_) if is_root => Found::Failed(io::Error::other("not a regular file or a directory")),
+    }
+    Ok(())
+}
+
+fn examine(path: &Path, kind: FileType, root_device: u64) -> Found {
+    let is_linked = kind.is_symlink();
+    match path.metadata() {
+        Ok(target) if target.is_file() => file(&target, root_device, is_linked),
+        Ok(target) if target.is_dir() && is_linked => Found::Skipped(Skip::LinkToDirectory),
+        Ok(target) if target.is_dir() => Found::Failed(Errno::ISDIR.into()),
         Ok(_) => Found::Skipped(Skip::SpecialFile),
         Err(error) if is_linked && leads_nowhere(&error) => Found::Skipped(Skip::BrokenLink),
         Err(error) => Found::Failed(error),
+    }
+}
+
+fn file(target: &Metadata, root_device: u64, is_linked: bool) -> Found {
+    Found::File(FoundFile {
+        identity: (target.dev(), target.ino()),
+        is_elsewhere: target.dev() != root_device,
+        is_linked,
     })
 }
 
@@ -77,7 +119,7 @@ fn leads_nowhere(error: &io::Error) -> bool {
     )
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Skip {
     LinkToDirectory,
     LinkToUncached,
@@ -96,15 +138,19 @@ const REASONS: [(Skip, &str, &str, &str); 4] = [
 
 /// The paths that were passed over. Arguments may overlap, and each path counts once.
 #[derive(Default)]
-pub struct Skipped(HashMap<PathBuf, Skip>);
+pub struct Skipped {
+    paths: Seen,
+    counts: [u64; REASONS.len()],
+}
 
 impl Skipped {
-    pub fn add(&mut self, path: PathBuf, reason: Skip) {
-        self.0.insert(path, reason);
+    pub fn add(&mut self, path: &Path, reason: Skip) -> Result<()> {
+        self.counts[reason as usize] += u64::from(self.paths.insert(path)?);
+        Ok(())
     }
 
-    fn count(&self, reason: Skip) -> usize {
-        self.0.values().filter(|&&other| other == reason).count()
+    fn count(&self, reason: Skip) -> u64 {
+        self.counts[reason as usize]
     }
 }
 
@@ -117,7 +163,7 @@ impl Serialize for Skipped {
 /// One line, or nothing if nothing was skipped.
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.is_empty() {
+        if self.counts == [0; REASONS.len()] {
             return Ok(());
         }
         let describe = |(reason, _, one, several)| match self.count(reason) {
@@ -127,5 +173,36 @@ impl fmt::Display for Skipped {
         };
         let parts: Vec<_> = REASONS.into_iter().filter_map(describe).collect();
         writeln!(f, "Skipped {}.", parts.join("; "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+
+    #[test]
+    fn a_directory_that_is_sorted_in_parts_loses_no_name() {
+        let top = tempfile::tempdir().unwrap();
+        let count = SORTED_TOGETHER + 2;
+        let name = |number: usize| top.path().join(number.to_string());
+        // Links are cheaper than files, but a filesystem allows only so many to each.
+        for number in 0..count {
+            match number % 1000 {
+                0 => fs::write(name(number), "").unwrap(),
+                offset => fs::hard_link(name(number - offset), name(number)).unwrap(),
+            }
+        }
+        let mut paths = Vec::new();
+        walk(top.path(), &mut |path, found| {
+            assert!(matches!(found, Found::File(_)));
+            paths.push(path.into_os_string());
+            Ok(())
+        })
+        .unwrap();
+        assert!(paths[..SORTED_TOGETHER].is_sorted());
+        paths.sort();
+        paths.dedup();
+        assert_eq!(paths.len(), count);
     }
 }

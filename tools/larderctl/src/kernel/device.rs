@@ -3,25 +3,37 @@
 //! The requests on `/dev/larder`, as in `include/uapi/linux/larder.h`.
 
 use super::counters::Stats;
-use super::NotRunning;
+use super::{parameters, NotRunning};
+use crate::units::human_bytes;
 use anyhow::{anyhow, Context, Result};
 use rustix::io::{retry_on_intr, Errno};
 use rustix::ioctl::{ioctl, opcode, NoArg, Opcode, Setter, Updater};
+use serde::{Deserialize, Serialize};
+use std::ffi::CString;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 const PATH: &str = "/dev/larder";
 const MAGIC: u8 = 0xDA;
 const FILE_PINNED: u32 = 1;
 const FILE_RECENT: u32 = 2;
+const FILE_COUNTED: u32 = 4;
+const PIN_ADD: u32 = 1;
+const PIN_KEEP: u32 = 2;
+const RELEASE_ANY_USER: u32 = 1;
+const RELEASE_PATHLESS: u32 = 2;
 
 const RESIDENT: Opcode = opcode::read_write::<FileRequest>(MAGIC, 1);
 const WARM: Opcode = opcode::read_write::<FileRequest>(MAGIC, 2);
-const PIN: Opcode = opcode::read_write::<FileRequest>(MAGIC, 3);
 const UNPIN: Opcode = opcode::read_write::<FileRequest>(MAGIC, 4);
 const EVICT: Opcode = opcode::read_write::<FileRequest>(MAGIC, 5);
 const EVICT_VOLUME: Opcode = opcode::write::<u64>(MAGIC, 6);
 const SYNC: Opcode = opcode::none(MAGIC, 7);
+const PIN_AT: Opcode = opcode::read_write::<PinRequest>(MAGIC, 8);
+const RELEASE: Opcode = opcode::read_write::<ReleaseRequest>(MAGIC, 9);
+const PIN_USAGE: Opcode = opcode::read_write::<PinUsage>(MAGIC, 10);
 
 /// A length that reaches the end of any file.
 const WHOLE_FILE: u64 = i64::MAX as u64;
@@ -37,8 +49,94 @@ struct FileRequest {
     resident: u64,
 }
 
-/// How a file stands after a request.
+impl FileRequest {
+    fn new(file: &File, offset: u64, length: u64) -> Self {
+        Self {
+            fd: file.as_raw_fd(),
+            offset,
+            length,
+            ..Default::default()
+        }
+    }
+
+    fn residency(&self) -> Residency {
+        Residency {
+            size: self.size,
+            resident: self.resident,
+            pinned: self.flags & FILE_PINNED != 0,
+            recent: self.flags & FILE_RECENT != 0,
+            counted: self.flags & FILE_COUNTED != 0,
+        }
+    }
+}
+
+#[repr(C)]
+struct PinRequest {
+    file: FileRequest,
+    action: u32,
+    set: u32,
+    path: u64,
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct ReleaseRequest {
+    set: u32,
+    flags: u32,
+    volume: u64,
+    path: u64,
+    before: u64,
+    files: u64,
+    size: u64,
+}
+
+/// What one set of the caller's pins holds.
+#[repr(C)]
+#[derive(Default)]
+pub struct PinUsage {
+    set: u32,
+    flags: u32,
+    pub files: u64,
+    pub size: u64,
+    pub resident: u64,
+    /// How many more bytes the caller may pin.
+    pub room: u64,
+    /// The time, for `Release::before`.
+    pub now: u64,
+}
+
+/// Selects the caller's pins that match every field.
 #[derive(Clone, Copy, Default)]
+pub struct Release<'a> {
+    pub set: u32,
+    pub volume: Option<u64>,
+    /// The pins made at or below this path.
+    pub path: Option<&'a Path>,
+    /// The pins last wanted before this time.
+    pub before: Option<u64>,
+    /// Also those of other users.
+    pub any_user: bool,
+    /// Also those that have no path.
+    pub pathless: bool,
+}
+
+/// A number of files, and of their bytes.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Tally {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    /// Sizes come from servers, so sums of them may overflow.
+    fn add_assign(&mut self, other: Self) {
+        self.files += other.files;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
+}
+
+/// How a file stands after a request.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct Residency {
     pub size: u64,
     /// Cached bytes in the range of the request.
@@ -46,12 +144,31 @@ pub struct Residency {
     pub pinned: bool,
     /// It changed too recently to be stored.
     pub recent: bool,
+    /// A further pin would take none of the caller's room.
+    pub counted: bool,
 }
 
 impl Residency {
     pub fn missing(&self) -> u64 {
         self.size.saturating_sub(self.resident)
     }
+}
+
+/// What the file commands ask of the module. Their benchmark answers in its place.
+pub trait Requests: Sync {
+    fn resident(&self, file: &File) -> Result<Residency, Errno>;
+    fn warm(&self, file: &File, offset: u64, length: u64) -> Result<Residency, Errno>;
+    fn pin(&self, file: &File, set: u32, path: &Path) -> Result<Residency, Errno>;
+    /// Marks that pin as wanted now, if it exists.
+    fn keep(&self, file: &File, set: u32, path: &Path) -> Result<Residency, Errno>;
+    fn unpin(&self, file: &File) -> Result<Residency, Errno>;
+    fn evict(&self, file: &File) -> Result<Residency, Errno>;
+    /// Returns the files that have lost their last pin.
+    fn release(&self, pins: Release) -> Result<Tally>;
+    fn usage(&self, set: u32) -> Result<PinUsage>;
+    fn sync(&self) -> Result<()>;
+    /// The most that the cache can hold.
+    fn capacity(&self) -> Result<u64>;
 }
 
 pub struct Device(File);
@@ -69,35 +186,22 @@ impl Device {
         Ok(Self(file))
     }
 
-    pub fn resident(&self, file: &File) -> Result<Residency, Errno> {
-        self.request::<RESIDENT>(file, 0, WHOLE_FILE)
-    }
-
-    pub fn warm(&self, file: &File, offset: u64, length: u64) -> Result<Residency, Errno> {
-        self.request::<WARM>(file, offset, length)
-    }
-
-    pub fn pin(&self, file: &File) -> Result<Residency, Errno> {
-        self.request::<PIN>(file, 0, WHOLE_FILE)
-    }
-
-    pub fn unpin(&self, file: &File) -> Result<Residency, Errno> {
-        self.request::<UNPIN>(file, 0, WHOLE_FILE)
-    }
-
-    pub fn evict(&self, file: &File) -> Result<Residency, Errno> {
-        self.request::<EVICT>(file, 0, WHOLE_FILE)
-    }
-
     pub fn evict_volume(&self, id: u64) -> Result<()> {
         // SAFETY: This request reads one `u64`.
         retry_on_intr(|| unsafe { ioctl(&self.0, Setter::<EVICT_VOLUME, u64>::new(id)) })
             .map_err(explain)
     }
 
-    pub fn sync(&self) -> Result<()> {
-        // SAFETY: This request has no argument.
-        retry_on_intr(|| unsafe { ioctl(&self.0, NoArg::<SYNC>::new()) }).map_err(explain)
+    /// # Safety
+    ///
+    /// `OPCODE` must be a request that updates a `T`, and the addresses in it must be valid.
+    unsafe fn update<const OPCODE: Opcode, T>(&self, new: impl Fn() -> T) -> Result<T, Errno> {
+        retry_on_intr(|| {
+            let mut request = new();
+            // SAFETY: The caller promises it.
+            unsafe { ioctl(&self.0, Updater::<OPCODE, T>::new(&mut request)) }?;
+            Ok(request)
+        })
     }
 
     fn request<const OPCODE: Opcode>(
@@ -106,30 +210,108 @@ impl Device {
         offset: u64,
         length: u64,
     ) -> Result<Residency, Errno> {
-        retry_on_intr(|| {
-            let mut request = FileRequest {
-                fd: file.as_raw_fd(),
-                offset,
-                length,
-                ..Default::default()
-            };
-            // SAFETY: Every caller passes the opcode of a request that updates a `FileRequest`.
-            unsafe { ioctl(&self.0, Updater::<OPCODE, _>::new(&mut request)) }?;
-            Ok(Residency {
-                size: request.size,
-                resident: request.resident,
-                pinned: request.flags & FILE_PINNED != 0,
-                recent: request.flags & FILE_RECENT != 0,
-            })
+        // SAFETY: Every caller passes the opcode of a request that updates a `FileRequest`.
+        let done = unsafe { self.update::<OPCODE, _>(|| FileRequest::new(file, offset, length)) };
+        Ok(done?.residency())
+    }
+
+    fn pin_at(&self, file: &File, action: u32, set: u32, path: &Path) -> Result<Residency, Errno> {
+        let path = c_string(path)?;
+        let request = || PinRequest {
+            file: FileRequest::new(file, 0, WHOLE_FILE),
+            action,
+            set,
+            path: path.as_ptr() as u64,
+        };
+        // SAFETY: This request updates a `PinRequest`, and `path` outlives it.
+        let done = unsafe { self.update::<PIN_AT, _>(request) };
+        Ok(done?.file.residency())
+    }
+}
+
+fn c_string(path: &Path) -> Result<CString, Errno> {
+    CString::new(path.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)
+}
+
+impl Requests for Device {
+    fn resident(&self, file: &File) -> Result<Residency, Errno> {
+        self.request::<RESIDENT>(file, 0, WHOLE_FILE)
+    }
+
+    fn warm(&self, file: &File, offset: u64, length: u64) -> Result<Residency, Errno> {
+        self.request::<WARM>(file, offset, length)
+    }
+
+    fn pin(&self, file: &File, set: u32, path: &Path) -> Result<Residency, Errno> {
+        self.pin_at(file, PIN_ADD, set, path)
+    }
+
+    fn keep(&self, file: &File, set: u32, path: &Path) -> Result<Residency, Errno> {
+        self.pin_at(file, PIN_KEEP, set, path)
+    }
+
+    fn unpin(&self, file: &File) -> Result<Residency, Errno> {
+        self.request::<UNPIN>(file, 0, WHOLE_FILE)
+    }
+
+    fn evict(&self, file: &File) -> Result<Residency, Errno> {
+        self.request::<EVICT>(file, 0, WHOLE_FILE)
+    }
+
+    fn release(&self, pins: Release) -> Result<Tally> {
+        let path = pins.path.map(c_string).transpose()?;
+        let flag = |flag, holds| if holds { flag } else { 0 };
+        let request = || ReleaseRequest {
+            set: pins.set,
+            flags: flag(RELEASE_ANY_USER, pins.any_user) | flag(RELEASE_PATHLESS, pins.pathless),
+            volume: pins.volume.unwrap_or(0),
+            path: path.as_ref().map_or(0, |path| path.as_ptr() as u64),
+            before: pins.before.unwrap_or(u64::MAX),
+            ..Default::default()
+        };
+        // SAFETY: This request updates a `ReleaseRequest`, and `path` outlives it.
+        let done = unsafe { self.update::<RELEASE, _>(request) }.map_err(explain)?;
+        Ok(Tally {
+            files: done.files,
+            bytes: done.size,
         })
     }
+
+    fn usage(&self, set: u32) -> Result<PinUsage> {
+        let request = || PinUsage {
+            set,
+            ..Default::default()
+        };
+        // SAFETY: This request updates a `PinUsage`.
+        unsafe { self.update::<PIN_USAGE, _>(request) }.map_err(explain)
+    }
+
+    fn sync(&self) -> Result<()> {
+        // SAFETY: This request has no argument.
+        retry_on_intr(|| unsafe { ioctl(&self.0, NoArg::<SYNC>::new()) }).map_err(explain)
+    }
+
+    fn capacity(&self) -> Result<u64> {
+        Ok(Stats::of_running_cache()?.get("disk_limit"))
+    }
+}
+
+/// What a member of the cache's group is allowed, in words.
+pub fn describe_quota() -> String {
+    let quota = parameters::read_number("quota").map_or("unknown".into(), human_bytes);
+    format!("your quota is {quota}, for your pins and what you warmed in the last day")
 }
 
 /// What an error from a request means.
 pub fn explain(errno: Errno) -> anyhow::Error {
     anyhow!(match errno {
         Errno::NODEV => return NotRunning.into(),
-        Errno::PERM => "permission denied: changing the cache needs root (CAP_SYS_ADMIN)",
+        Errno::DQUOT => return anyhow!("over quota: {}", describe_quota()),
+        Errno::NOTTY => "the loaded module is older than larderctl; load the new one",
+        Errno::PERM => {
+            "permission denied: changing the cache needs root (CAP_SYS_ADMIN); members of its \
+             group, if it has one, may warm, pin and unpin"
+        }
         Errno::OPNOTSUPP => "not on a network filesystem that Larder can cache",
         Errno::NXIO => "its mount does not use this cache, or another mount has the file",
         Errno::TXTBSY => "it is open for writing, and such files are not cached",
@@ -150,35 +332,33 @@ mod tests {
 
     #[test]
     fn definitions_match_the_header() {
-        macro_rules! fields {
-            ($($field:ident),*) => {[$((
-                concat!("offsetof(struct larder_file_request, ", stringify!($field), ")"),
-                offset_of!(FileRequest, $field),
-            )),*]};
-        }
-        let constants = [
-            (
-                "sizeof(struct larder_file_request)",
-                size_of::<FileRequest>(),
-            ),
-            ("LARDER_FILE_PINNED", FILE_PINNED as usize),
-            ("LARDER_FILE_RECENT", FILE_RECENT as usize),
-            ("LARDER_IOC_RESIDENT", RESIDENT as usize),
-            ("LARDER_IOC_WARM", WARM as usize),
-            ("LARDER_IOC_PIN", PIN as usize),
-            ("LARDER_IOC_UNPIN", UNPIN as usize),
-            ("LARDER_IOC_EVICT", EVICT as usize),
-            ("LARDER_IOC_EVICT_VOLUME", EVICT_VOLUME as usize),
-            ("LARDER_IOC_SYNC", SYNC as usize),
-        ];
         let mut source = include_str!("../../../../include/uapi/linux/larder.h").to_owned();
         source += "#include <stddef.h>\n";
-        for (c, rust) in constants
-            .iter()
-            .chain(&fields!(fd, flags, offset, length, size, resident))
-        {
+        let mut same = |c: &str, rust: usize| {
             source += &format!("_Static_assert({c} == {rust}UL, \"{c}\");\n");
+        };
+        macro_rules! layout {
+            ($c:literal, $rust:ty: $($field:ident)*) => {
+                same(concat!("sizeof(struct ", $c, ")"), size_of::<$rust>());
+                $(same(
+                    concat!("offsetof(struct ", $c, ", ", stringify!($field), ")"),
+                    offset_of!($rust, $field),
+                );)*
+            };
         }
+        macro_rules! constants {
+            ($prefix:literal: $($name:ident)*) => {
+                $(same(concat!($prefix, stringify!($name)), $name as usize);)*
+            };
+        }
+        layout!("larder_file_request", FileRequest: fd flags offset length size resident);
+        layout!("larder_pin_request", PinRequest: file action set path);
+        layout!("larder_release_request", ReleaseRequest: set flags volume path before files size);
+        layout!("larder_pin_usage", PinUsage: set flags files size resident room now);
+        constants!("LARDER_": FILE_PINNED FILE_RECENT FILE_COUNTED PIN_ADD PIN_KEEP);
+        constants!("LARDER_": RELEASE_ANY_USER RELEASE_PATHLESS);
+        constants!("LARDER_IOC_": RESIDENT WARM UNPIN EVICT EVICT_VOLUME SYNC);
+        constants!("LARDER_IOC_": PIN_AT RELEASE PIN_USAGE);
         let mut compiler = Command::new("cc")
             .args(["-fsyntax-only", "-xc", "-"])
             .stdin(Stdio::piped())

@@ -4,7 +4,7 @@
 
 use super::list::{table, Listed};
 use super::requests::prune_volume;
-use crate::kernel::device::{explain, Device};
+use crate::kernel::device::{explain, Device, Requests};
 use crate::output::{byte_progress, counted, Report};
 use crate::units::{human_bytes, parse_period};
 use anyhow::Result;

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The options of the commands that choose what is cached.
+
+use crate::files::Share;
+use crate::units::parse_bytes;
+use anyhow::{ensure, Context, Result};
+use clap::{Args, Subcommand, ValueHint};
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+const PATHS: &str = "Files, or directories to recurse into; symbolic links to files are followed";
+
+/// How files are reached.
+#[derive(Args)]
+pub struct Access {
+    /// How many files to work on at once
+    #[arg(short, long, default_value = "8")]
+    pub jobs: NonZeroUsize,
+    /// Open the files as this user, for a server that does not let root read them
+    #[arg(short, long, value_name = "NAME", value_hint = ValueHint::Username)]
+    pub user: Option<String>,
+}
+
+/// The files that a command acts on.
+#[derive(Args)]
+pub struct Targets {
+    #[arg(required = true, help = PATHS, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub access: Access,
+}
+
+/// Like `Targets`, but the paths may also come from a list.
+#[derive(Args)]
+pub struct Sources {
+    #[arg(help = PATHS, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    #[arg(required_unless_present = "files_from")]
+    pub paths: Vec<PathBuf>,
+    /// Also take paths from this file, one on each line; - is standard input
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub files_from: Option<PathBuf>,
+    /// The paths in that file end in NUL, as those of find -print0 do
+    #[arg(short = '0', long, requires = "files_from")]
+    pub null: bool,
+    #[command(flatten)]
+    pub access: Access,
+}
+
+#[derive(Args)]
+pub struct Warm {
+    #[command(flatten)]
+    pub sources: Sources,
+    /// Fetch at most this many bytes a second, such as 200M
+    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    pub rate: Option<u64>,
+    /// Only say how much would be fetched
+    #[arg(short = 'n', long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Resident {
+    /// Print a line for each PATH instead of each file
+    #[arg(short, long)]
+    pub summary: bool,
+    /// Exit with 1 if less than this share of the bytes is cached, such as 95%
+    #[arg(long, value_name = "PERCENT")]
+    pub require: Option<Share>,
+    #[command(flatten)]
+    pub sources: Sources,
+}
+
+#[derive(Subcommand)]
+pub enum Dataset {
+    /// Name some paths, then fetch and pin their files
+    ///
+    /// If the files do not all fit, nothing is added. An interrupted add can be run again.
+    #[command(after_help = "\
+Examples:
+  larderctl dataset add imagenet /mnt/data/imagenet /mnt/data/labels.csv
+  larderctl dataset add thesis --user alice /mnt/home/alice/corpus")]
+    Add {
+        /// What to call the dataset
+        name: OsString,
+        #[command(flatten)]
+        targets: Targets,
+    },
+    /// Show each dataset with its size, its cached share and its last refresh
+    ///
+    /// This contacts no server.
+    #[command(after_help = "\
+Examples:
+  larderctl dataset list
+  larderctl dataset list --json | jq -r '.datasets[].name'")]
+    List,
+    /// Fetch new and changed files, and release those that are gone
+    ///
+    /// Nothing is released if a server does not answer, a path is not mounted, or a file cannot be
+    /// read. larder-refresh.timer runs this every hour for root's datasets.
+    #[command(after_help = "\
+Examples:
+  larderctl dataset refresh
+  larderctl dataset refresh imagenet")]
+    Refresh {
+        /// The dataset; by default all of them
+        name: Option<OsString>,
+        /// How many files to work on at once
+        #[arg(short, long, default_value = "8")]
+        jobs: NonZeroUsize,
+    },
+    /// Forget a dataset, and let its files be evicted again
+    ///
+    /// Files that another dataset or a pin holds stay pinned. This contacts no server.
+    #[command(after_help = "\
+Examples:
+  larderctl dataset remove imagenet")]
+    Remove {
+        /// The dataset
+        name: OsString,
+    },
+}
+
+#[derive(Args)]
+pub struct Record {
+    /// Where to write the list
+    #[arg(short, long, value_name = "LIST", value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+    /// Run the job as this user
+    #[arg(short, long, value_name = "NAME", value_hint = ValueHint::Username)]
+    pub user: Option<String>,
+    /// The job, with its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+fn parse_rate(text: &str) -> Result<u64> {
+    let rate = parse_bytes(text.strip_suffix("/s").unwrap_or(text));
+    let rate = rate.context("expected bytes a second, such as 200M or 1.5G")?;
+    ensure!(rate >= 64 << 10, "the least is 64K; is the unit missing?");
+    Ok(rate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_are_sizes_a_second() {
+        for text in ["200M", "200m", "200 MB/s", "200MiB/s"] {
+            assert_eq!(parse_rate(text).unwrap(), 200 << 20, "{text}");
+        }
+        for text in ["", "0", "200", "-1M", "200Mbit", "200M/h"] {
+            assert!(parse_rate(text).is_err(), "{text}");
+        }
+    }
+}

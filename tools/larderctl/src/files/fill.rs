@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fetching what the cache lacks of a batch.
+
+use super::batch::{lock, Batch, Entry};
+use super::outcome::Outcome;
+use crate::kernel::device::{Requests, Residency};
+use crate::kernel::parameters;
+use crate::output::{byte_progress, notice};
+use crate::units::human_bytes;
+use anyhow::Result;
+use indicatif::ProgressBar;
+use rustix::io::Errno;
+use std::fs::File;
+use std::sync::{Mutex, Once};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Bytes in one `WARM` request: enough to keep the disk busy, and few enough to show progress.
+const PIECE: u64 = 32 << 20;
+
+/// Making room can evict what was already cached of the same files, so a later pass may be needed.
+const PASSES: usize = 4;
+
+/// Fetches what is missing, and makes a failure of each file that is then not wholly on the disk.
+pub fn fill(verb: &'static str, mut batch: Batch, rate: Option<u64>) -> Result<Outcome> {
+    let is_incomplete = |entry: &Entry| !entry.is_repeat && entry.residency.missing() > 0;
+    let cached_before = batch.tally(|entry| Some(entry.residency.resident))?.bytes;
+    let (cache, announcement) = (batch.cache, Once::new());
+    let pace = rate.map(|rate| Pace::new(rate, batch.jobs.get()));
+    for _ in 0..PASSES {
+        let missing = batch.missing()?;
+        let to_scan = batch.tally(|entry| is_incomplete(entry).then_some(entry.residency.size))?;
+        let progress = byte_progress("Warming", to_scan.bytes);
+        let warm = |_: &Entry, file: &File| {
+            let before = cache.resident(file)?;
+            if before.recent {
+                announcement.call_once(|| progress.suspend(announce_wait));
+            }
+            warm_file(cache, file, before, pace.as_ref(), &progress)
+        };
+        // Recent files all age at once, and do so while the others are fetched.
+        for recent in [false, true] {
+            let chosen = |entry: &Entry| is_incomplete(entry) && entry.residency.recent == recent;
+            batch.run(&progress, chosen, warm)?;
+        }
+        drop(progress);
+        cache.sync()?;
+        batch.request("Verified", |file| cache.resident(file))?;
+        if !(1..missing).contains(&batch.missing()?) {
+            break;
+        }
+    }
+    for entry in batch.entries.iter() {
+        let entry = entry?;
+        if is_incomplete(&entry) {
+            let message = format!(
+                "only {} of {} stayed in the cache: it is too small, or the file changed",
+                human_bytes(entry.residency.resident),
+                human_bytes(entry.residency.size)
+            );
+            batch.failures.add(entry.path(), message)?;
+        }
+    }
+    let whole = batch.tally(|entry| (!is_incomplete(entry)).then_some(entry.residency.size))?;
+    let mut outcome = Outcome::of(batch, verb, whole);
+    outcome.fetched_bytes = Some(whole.bytes.saturating_sub(cached_before));
+    Ok(outcome)
+}
+
+fn announce_wait() {
+    let settle = parameters::read("settle").unwrap_or_default();
+    notice(format_args!(
+        "waiting for recently changed files: none is stored until its last change is {settle} s \
+         old (the settle setting)"
+    ));
+}
+
+fn warm_file(
+    cache: &dyn Requests,
+    file: &File,
+    mut known: Residency,
+    pace: Option<&Pace>,
+    progress: &ProgressBar,
+) -> Result<Residency, Errno> {
+    let (mut offset, length) = (0, pace.map_or(PIECE, |pace| pace.piece));
+    loop {
+        let started = Instant::now();
+        let piece = cache.warm(file, offset, length)?;
+        if let Some(pace) = pace {
+            // The whole file is measured, because the client reads ahead of the piece.
+            let before = std::mem::replace(&mut known, cache.resident(file)?);
+            let due = pace.due(known.resident.saturating_sub(before.resident), started);
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+        }
+        progress.inc(piece.size.saturating_sub(offset).min(length));
+        offset += length;
+        if offset >= piece.size {
+            return Ok(piece);
+        }
+    }
+}
+
+/// Keeps all threads together under a rate.
+struct Pace {
+    bytes_a_second: u64,
+    piece: u64,
+    /// When all that was fetched so far would have arrived at that rate.
+    paid_until: Mutex<Instant>,
+}
+
+impl Pace {
+    fn new(bytes_a_second: u64, jobs: usize) -> Self {
+        // Together the threads fetch at most a second's worth at once, if pieces can be so small.
+        let share = (bytes_a_second / jobs as u64).clamp(256 << 10, PIECE);
+        Self {
+            bytes_a_second,
+            piece: 1 << share.ilog2(),
+            paid_until: Mutex::new(Instant::now()),
+        }
+    }
+
+    /// When a thread may go on. Time in which nothing was fetched earns no burst.
+    fn due(&self, fetched: u64, started: Instant) -> Instant {
+        if fetched == 0 {
+            return started;
+        }
+        let cost = Duration::from_secs_f64(fetched as f64 / self.bytes_a_second as f64);
+        let mut paid_until = lock(&self.paid_until);
+        *paid_until = started.max(*paid_until) + cost;
+        *paid_until
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_share_a_rate_and_save_nothing_up() {
+        let pace = Pace::new(4 << 20, 8);
+        let start = Instant::now();
+        let after = |seconds| start + Duration::from_secs(seconds);
+        assert_eq!(pace.piece, 512 << 10);
+        assert_eq!(pace.due(4 << 20, start), after(1));
+        assert_eq!(pace.due(8 << 20, start), after(3));
+        assert_eq!(pace.due(0, after(1)), after(1));
+        assert_eq!(pace.due(4 << 20, after(60)), after(61));
+    }
+}

@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0
+"""larderctl for other users: --user, and the members of the cache's group."""
+
+from harness import MiB, run, test
+from tests.accounts import TEAM, account, squashing_share
+from tests.control import configure
+from tests.larderctl import NOBODY, ctl, datasets, refusal, report, start
+
+
+@test(each=["nfs3", "nfs4.2"])
+def root_reads_as_the_user_where_it_is_squashed(g, protocol):
+    start(g)
+    alice, share = account("alice"), squashing_share(g, protocol)
+    share.put("own/file", MiB)
+    share.put("team/file", MiB)
+    run(f"cd {share.server.dir}; chown -R alice own; chgrp -R team team; chmod -R o= own team")
+    run("chmod", "-R", "g=", share.server.dir / "own")
+    own, team = share.path / "own", share.path / "team"
+
+    for command in (["warm"], ["pin"], ["dataset", "add", "set"]):
+        assert "Permission denied" in refusal(*command, own)
+    assert "no user carol" in refusal("warm", "--user", "carol", own)
+    assert "--user needs root" in refusal("resident", "--user", "root", own, user=alice)
+    assert datasets() == {}
+
+    # The list is root's, and the user could not read it.
+    run(f"umask 077; echo {team} >/tmp/list")
+    assert report("warm", "--user", "alice", "--files-from", "/tmp/list")["fetched_bytes"] == MiB
+    assert report("pin", "--user", "4001", team)["files"] == 1
+    assert report("dataset", "add", "set", "--user", "alice", own)["fetched_bytes"] == MiB
+    share.put("own/new", MiB)
+    share.remount()
+    assert report("dataset", "refresh")["datasets"][0]["fetched_bytes"] == MiB
+    assert datasets()["set"]["user"] == "alice"
+    share.remount()
+    with share.traffic() as traffic:
+        for name in ("own/file", "own/new", "team/file"):
+            run(*alice, "cmp", share.path / name, share.server.dir / name)
+    assert traffic.bytes == 0
+    assert report("unpin", "--user", "alice", team)["files"] == 1
+
+
+@test()
+def members_prepare_their_own_jobs(g):
+    start(g)
+    alice, bob, share = account("alice"), account("bob"), g.share()
+    for name, size in {"small/file": 1, "medium/file": 2, "large/file": 6}.items():
+        share.put(name, size * MiB)
+    small, medium, large = (share.path / name for name in ("small", "medium", "large"))
+    assert "needs root" in refusal("dataset", "add", "secret", small, user=alice)
+    configure(group=TEAM, quota="4M")
+    assert "needs root" in refusal("pin", small, user=NOBODY)
+
+    ctl("dataset", "add", "secret", medium, user=alice)
+    ctl("pin", small, user=alice)
+    with share.traffic() as traffic:
+        for command in (["warm"], ["pin"], ["dataset", "add", "large"]):
+            assert "your quota is 4.00 MiB" in refusal(*command, large, user=alice)
+    assert traffic.bytes == 0
+    assert (list(datasets(alice)), datasets(bob), datasets()) == (["secret"], {}, {})
+    assert not run(*bob, "grep", "-rs", "secret", "/mnt/home", check=False).stdout
+
+    # Nothing that one member does takes away what another holds.
+    assert "no dataset secret" in refusal("dataset", "remove", "secret", user=bob)
+    ctl("dataset", "add", "secret", medium, user=bob)
+    ctl("dataset", "remove", "secret", user=bob)
+    assert report("unpin", share.path, user=bob)["files"] == 0
+    assert "needs root" in refusal("evict", small, user=bob)
+    assert g.cache.stats()["pinned_bytes"] == 3 * MiB
+    share.remount()
+    assert share.verify("small/file", "medium/file") == 0
+
+    assert report("unpin", share.path)["files"] == 1
+    ctl("dataset", "refresh", user=alice)
+    ctl("dataset", "remove", "secret", user=alice)
+    assert g.cache.stats()["pinned_bytes"] == 0
+    ctl("evict", small)
+    assert report("warm", small, user=bob)["fetched_bytes"] == MiB
