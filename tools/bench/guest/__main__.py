@@ -14,7 +14,7 @@ from harness import run
 from harness.cleanup import Baseline
 
 from ..model import CACHEFILES, LARDER, LINKS, MARK, NONE, UNBACKED, Job, Sample
-from . import data, meters, overhead, store, workloads
+from . import commands, data, meters, overhead, store, workloads
 from .trial import EXPORT, Trial, server_for
 
 
@@ -37,6 +37,7 @@ WORKLOADS = {
     "commit": Workload(workloads.commit, (LARDER,)),
     "bursts": Workload(workloads.bursts, (LARDER,)),
     "store": Workload(store.measure, (LARDER,)),
+    "commands": Workload(commands.measure, (LARDER,)),
     "overhead": Workload(overhead.measure, (LARDER,)),
     "instructions": Workload(workloads.instructions, (CACHEFILES, LARDER)),
 }

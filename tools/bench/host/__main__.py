@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
 def choose_jobs(arguments: argparse.Namespace) -> list[Job]:
     if arguments.workloads and not arguments.plan:
         # Counts and injected delays are the same in every round.
-        rounds = dict.fromkeys(("store", *COUNTED), 1)
+        rounds = dict.fromkeys(("store", "commands", *COUNTED), 1)
         jobs = [Job(name, repeat=rounds.get(name, Job.repeat)) for name in arguments.workloads]
     else:
         plan = PLANS[arguments.plan or "default"]

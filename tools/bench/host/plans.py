@@ -17,6 +17,7 @@ WORKLOADS = {
     "commit": "a commit's cost against bytes written, cache size and other dirty data",
     "bursts": "cat of 200 MiB over SMB and 9p, which deliver fills in bursts",
     "store": "slow writes, a slow start, 96 jobs in turn, and 16M of memory; ignores --scale",
+    "commands": "peak memory of larderctl dataset add and resident, on 5,000 and 20,000 files",
     "overhead": "the share of counters and tracepoints in the instructions of five workloads",
     "instructions": "busy instructions for cat200 and tree, on one CPU",
 }
@@ -69,7 +70,7 @@ FULL = [
     ),
     *(Job(workload, 1, 5, disk) for disk in DISKS for workload in ("tree", "scattered")),
     *(Job(workload) for workload in ("saturated", "commit", "bursts", "fetch")),
-    *(Job(workload, repeat=1) for workload in ("store", *COUNTED)),
+    *(Job(workload, repeat=1) for workload in ("store", "commands", *COUNTED)),
 ]
 
 PLANS = {"quick": QUICK, "default": DEFAULT, "full": FULL}

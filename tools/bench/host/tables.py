@@ -85,13 +85,22 @@ def overhead(result: Result) -> str:
     return table(rows, 1)
 
 
+def commands(result: Result) -> str:
+    files = result.samples[0]["files"]
+    rows = [["peak MiB", f"{files // 4:,} files", f"{files:,} files"]]
+    for state in result.states():
+        peaks = (result.median(LARDER, state, size) / MiB for size in ("few", "many"))
+        rows.append([state, *map(number, peaks)])
+    return table(rows, 1)
+
+
 def describe(result: Result) -> str:
     job = result.job
     parts = [f"{result.title}: {job.repeat} round{'s' * (job.repeat > 1)} in {result.took} s"]
     if result.error:
         parts.append(f"  FAILED: {result.error}")
     if result.samples:
-        layout = {"commit": commits, "overhead": overhead}
+        layout = {"commit": commits, "overhead": overhead, "commands": commands}
         parts.append(layout.get(job.workload, reading)(result))
         if job.plain and job.workload in SHOWN_EACH_SECOND:
             parts.extend(each_second(result))

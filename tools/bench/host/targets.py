@@ -136,6 +136,12 @@ def store(result: Result) -> Iterator[Target]:
         yield Target(f"{state}: bytes read per byte", read, AT_MOST, limit)
 
 
+def commands(result: Result) -> Iterator[Target]:
+    for state in result.states():
+        peak = partial(result.median, LARDER, state, "many")
+        yield Target(f"{state}: peak bytes of memory", peak, AT_MOST, 32 * MiB)
+
+
 def overhead(result: Result) -> Iterator[Target]:
     for state in result.states():
         for part, limit in (("always_on", 1), ("traced", 5)):
@@ -163,6 +169,7 @@ TARGETS = {
     "commit": commit,
     "bursts": fills,
     "store": store,
+    "commands": commands,
     "overhead": overhead,
     "instructions": instructions,
 }
