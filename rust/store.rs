@@ -12,7 +12,7 @@
 //! 2. `volumes`, or `blocks`
 //! 3. `index`: the catalog, then the pins or one shard of the table, then the volumes' numbers
 //! 4. `segments`: the table, or one segment's state
-//! 5. `shared_policy`: the policy, then a buffer of hits
+//! 5. `shared_policy`: the policy, then a buffer of hits or the write budget
 
 // The paths through the store, and the thread that changes the disk.
 pub(crate) mod fill;
@@ -58,6 +58,7 @@ mod pending;
 mod scan;
 mod staged;
 mod volume;
+mod write_budget;
 
 pub(crate) use disk::Source;
 pub(crate) use error::{ReadError, Refusal};

@@ -103,22 +103,19 @@ impl Parked for Fill {
                 (part.start - request.offset()) as usize,
                 part.end - part.start,
             );
-            let insisted = || {
-                file.cache
-                    .warming
-                    .includes(&file.name, &part)
-                    .then_some(Lane::Main)
+            // The policy's history is lossy, and may have forgotten that the miss insisted.
+            let insisted = |declined| {
+                let insist = file.cache.warming.includes(&file.name, &part)
+                    || store.index.protect(file.name, size);
+                insist.then_some(Lane::Main).ok_or(declined)
             };
-            if let Some(lane) = store
-                .policy
-                .placement(&file.name, part.start)
-                .or_else(insisted)
-            {
-                let staged = stage(store, &self.write, from, part.clone(), size)?;
-                file.insert(request, epoch, lane, &staged)?;
-                self.stored += len;
-            } else {
-                store.common.metrics.flows.add(Flow::Declined, len);
+            match store.policy.placement(&file.name, &part).or_else(insisted) {
+                Ok(lane) => {
+                    let staged = stage(store, &self.write, from, part.clone(), size)?;
+                    file.insert(request, epoch, lane, &staged)?;
+                    self.stored += len;
+                }
+                Err(declined) => store.common.metrics.count_decline(declined, len),
             }
             self.rest.start = part.end;
         }

@@ -85,7 +85,7 @@ impl CachedFile {
         while let Some(start) = store.index.extents.first_hole(object, bytes.clone()) {
             let next = store.index.extents.cached_range(object, start..bytes.end);
             bytes.start = next.map_or(bytes.end, |run| run.start.max(start + 1));
-            store.policy.admit(&self.name, start..bytes.start, true);
+            _ = store.policy.admit(&self.name, start..bytes.start, true);
             folios.offer_afterwards(start..bytes.start);
         }
     }
@@ -109,8 +109,8 @@ impl CachedFile {
         let insist = cache.store.index.protect(self.name, size)
             || self.volume.is_below_reserve()
             || cache.warming.includes(&self.name, &bytes);
-        if !cache.store.policy.admit(&self.name, bytes, insist) {
-            cache.store.common.metrics.flows.add(Flow::Declined, len);
+        if let Err(declined) = cache.store.policy.admit(&self.name, bytes, insist) {
+            cache.store.common.metrics.count_decline(declined, len);
             return (false, c"declined");
         }
         let refuse = |refusal| cache.count_drop(refusal, len, view.object.is_some());

@@ -142,6 +142,7 @@ impl Config {
                 inodes: Thresholds::DEFAULT,
                 nocull: false,
                 quota: 0,
+                write_budget: 0,
             },
         }
     }
@@ -192,6 +193,9 @@ impl Config {
             b"quota" => bounded(0, MAX_SIZE)
                 .map(|quota| limits.quota = quota)
                 .ok_or("a size up to 64T, such as 100G"),
+            b"write_budget" => size(value)
+                .map(|budget| limits.write_budget = budget)
+                .ok_or("the bytes a day, such as 500G, or 0 for no limit"),
             b"nocull" => switch(value)
                 .map(|nocull| limits.nocull = nocull)
                 .ok_or("Y or N"),
@@ -224,6 +228,7 @@ impl Config {
                 None => writeln!(out),
             },
             b"quota" => writeln!(out, "{}", limits.quota),
+            b"write_budget" => writeln!(out, "{}", limits.write_budget),
             b"nocull" => writeln!(out, "{}", if limits.nocull { 'Y' } else { 'N' }),
             _ => writeln!(
                 out,

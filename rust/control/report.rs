@@ -104,6 +104,8 @@ impl CacheReport for Stats {
             ("pinned_limit", usage.pinned_limit),
             ("reserved_bytes", usage.reserved_bytes),
             ("bad_segments", usage.bad_segments),
+            ("write_budget", usage.write_budget),
+            ("write_budget_used", usage.write_budget_used),
             ("disk_bytes", usage.disk_bytes),
             ("disk_limit", usage.disk_limit),
             ("memory_bytes", usage.memory_bytes),

@@ -129,17 +129,12 @@ impl Ledger {
 
     /// Makes `extent` the place of its blocks. Its segment must list the chunk already.
     /// Returns whether any of them had another.
-    pub(super) fn add(
-        &self,
-        object: &Object,
-        extent: Extent,
-        carried: bool,
-    ) -> Result<bool, Refusal> {
+    pub(super) fn add(&self, object: &Object, extent: Extent) -> Result<bool, Refusal> {
         let put = |extents: &mut ExtentMap| {
             let mut replaced = 0;
             extents.put(extent, |old| replaced += self.release(object, old))?;
             let len = extent.len(object.size());
-            self.policy.stored(&object.name, &extent, len, carried);
+            self.policy.stored(object, &extent);
             self.cached.add(len.into());
             (self.volumes).with(object.volume, |volume| volume.cached.add(len.into()));
             Ok(replaced > 0)

@@ -67,6 +67,8 @@ pub(crate) struct Settings {
     pub(crate) nocull: bool,
     /// What each user but the administrator may pin.
     pub(crate) quota: u64,
+    /// Bytes a day, or 0.
+    pub(crate) write_budget: u64,
 }
 
 impl Settings {

@@ -141,7 +141,7 @@ impl<F> Log<F> {
             streams.reserve(stream)?;
             self.segments.add_member(&segment, object, chunk)?;
             let extent = Extent::new(&entry, segment.number);
-            let replaces = (self.index.extents).add(object, extent, stream == Stream::Carry)?;
+            let replaces = (self.index.extents).add(object, extent)?;
 
             let padded = if aligned {
                 len.next_multiple_of(BLOCK)

@@ -2,7 +2,7 @@
 
 //! Counters and latency histograms, as `Documentation/monitoring.rst` describes them.
 
-use super::error::Refusal;
+use super::{error::Refusal, policy::Declined};
 use crate::platform::{
     atomic::{Atomic, Relaxed},
     now,
@@ -30,6 +30,7 @@ named_enum! {
         Bypassed = "bypassed",
         Stored = "stored",
         Declined = "declined",
+        DeclinedBudget = "declined_budget",
         Dropped = "dropped",
         DroppedBacklog = "dropped_backlog",
         DroppedStale = "dropped_stale",
@@ -47,6 +48,7 @@ named_enum! {
         ExpiredBytes = "expired_bytes",
         CarriedBytes = "carried_bytes",
         RewrittenBytes = "rewritten_bytes",
+        WrittenBytes = "written_bytes",
         InvalidatedBytes = "invalidated_bytes",
         InvalidatedObjects = "invalidated_objects",
         ChecksumFailures = "checksum_failures",
@@ -142,6 +144,14 @@ impl Metrics {
 
     pub(crate) fn get(&self, count: Count) -> u64 {
         self.counts.sum(count as usize)
+    }
+
+    /// Counts data that the policy did not want.
+    pub(crate) fn count_decline(&self, declined: Declined, bytes: u64) {
+        self.flows.add(Flow::Declined, bytes);
+        if declined == Declined::OverBudget {
+            self.flows.add(Flow::DeclinedBudget, bytes);
+        }
     }
 
     /// Counts data that should have been stored, and returns the reason for its trace event.

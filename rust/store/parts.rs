@@ -7,7 +7,7 @@ use super::{
     common::Common,
     disk::Disk,
     error::ReadError,
-    format::{FileName, Secret},
+    format::{FileName, Secret, Spending},
     health::Condition,
     index::Index,
     limits::{self, Settings},
@@ -31,6 +31,8 @@ pub(crate) struct Usage {
     pub(crate) pinned_limit: u64,
     pub(crate) reserved_bytes: u64,
     pub(crate) bad_segments: u64,
+    pub(crate) write_budget: u64,
+    pub(crate) write_budget_used: u64,
     pub(crate) disk_bytes: u64,
     pub(crate) disk_limit: u64,
     pub(crate) memory_bytes: u64,
@@ -51,8 +53,13 @@ pub(crate) struct Store<D: Disk> {
 }
 
 impl<D: Disk> Store<D> {
-    pub(super) fn new(disk: D, secret: Secret, settings: Settings) -> Result<Arc<Self>> {
-        let common = Common::new(secret, settings)?;
+    pub(super) fn new(
+        disk: D,
+        secret: Secret,
+        settings: Settings,
+        spending: Spending,
+    ) -> Result<Arc<Self>> {
+        let common = Common::new(secret, settings, spending)?;
         let policy = SharedPolicy::new(&common)?;
         let segments = Segments::new(&common, &policy)?;
         let index = Index::new(&common, &policy)?;
@@ -102,6 +109,7 @@ impl<D: Disk> Store<D> {
             return Err(ENOSPC);
         }
         common.allowance.set_settings(settings);
+        common.write_budget.set_limit(settings.write_budget);
         if common.memory.set_limit(settings.memory) {
             self.blocks.trim();
         }
@@ -126,6 +134,8 @@ impl<D: Disk> Store<D> {
             reserved_bytes: allowance.reserved(),
             bad_segments: allowance.bad_segments().into(),
             pinned_limit: limits::pinned_limit(allowance.disk_limit()),
+            write_budget: self.common.write_budget.limit(),
+            write_budget_used: self.common.write_budget.used(),
             disk_bytes: allowance.disk_bytes(),
             disk_limit: allowance.disk_limit(),
             memory_bytes: memory.used(),

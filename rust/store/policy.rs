@@ -2,43 +2,77 @@
 
 //! Admission and eviction: what to store when the cache is full, and what to give up for it.
 //!
-//! - A segment is *renewed* whenever enough of it has been read. The victim is the segment that
-//!   has gone longest without; its chunks that were read lately are carried forward.
-//! - A missed chunk enters the main lane on its third visit since the victim was renewed, or, if
-//!   it is new, on a prompt second one. Scans and loops do not pass this test.
-//! - Other chunks go to the probation lane, which has room only while LRU would do better.
+//! - The victim is the segment whose data has been idle longest, on average.
+//! - Data that comes back sooner than that is *proven*. It enters the main lane, and is carried
+//!   out of a victim with the writes that have been saved over LRU.
+//! - Other data goes to the probation lane, for as long as enough of it is read again.
+//! - As the write budget runs low, each of these tests gets harder in proportion.
 //!
 //! Time is counted in bytes read. `Documentation/eviction.rst` gives the reasons and the figures.
 //!
-//! Only [`Policy::fit`] and [`Policy::add_segment`] allocate; all else takes constant time.
+//! Only [`Policy::fit`] and [`Policy::add_segment`] allocate.
 
 mod clock;
 mod history;
+mod lru;
 mod probation;
+mod savings;
 mod segments;
-mod stack;
+mod table;
 mod types;
+mod visit;
 
-pub(crate) use types::{Access, Lane, Limits, Memory, NoMemory};
+pub(crate) use types::{Access, Declined, Lane, Limits, Memory, NoMemory, Share};
 
 use clock::Clock;
-use history::{History, Visit};
-use probation::Probation;
+use lru::Lru;
+use probation::{Evidence, Probation};
+use savings::Savings;
 use segments::Segments;
+use table::Table;
+use visit::{Marks, Visit};
 
-/// The most carrying, in segments, that fills can pay for in advance.
-const CARRY_CREDIT_SEGMENTS: u64 = 4;
+/// Reads less than this part of the cache apart are one burst, which says nothing of later use.
+const BURST_SHARE: u64 = 32;
+/// Repeats within a burst pass time so much more slowly, or one busy file would age all others.
+const BURST_SLOWDOWN: u64 = 8;
+/// In a shuffled loop some data comes back early by chance. Few gaps are this much too short.
+const LOOP_MARGIN: u64 = 2;
+/// The last part of the write budget is kept for proven data, even if the cache has room.
+const BUDGET_RESERVE_SHARE: u64 = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Hit,
+    Miss,
+    /// A miss that has to be stored.
+    Insisted,
+}
+
+/// What may be carried out of the latest victim.
+#[derive(Default)]
+struct Eviction {
+    /// A third of it, so that carrying adds at most half to what is filled.
+    room: u32,
+    /// All that is live, as the rest is dead space.
+    is_sparse: bool,
+    /// Otherwise, the age that data must be under while writes are plentiful.
+    bar: u64,
+}
 
 /// The state of admission and eviction for one cache.
 pub(crate) struct Policy<M: Memory> {
     limits: Limits,
+    /// What is left of the write budget.
+    budget: Share,
     clock: Clock,
-    history: History<M>,
+    history: Table<M>,
+    lru: Lru,
     segments: Segments<M>,
     probation: Probation,
-    /// Bytes filled that have not yet paid for carrying; two pay for one. `None` until the first
-    /// fill, because what is found at start-up pays for nothing.
-    carry_credit: Option<u64>,
+    savings: Savings,
+    eviction: Eviction,
+    last_stored_chunk: u64,
 }
 
 impl<M: Memory> Policy<M> {
@@ -51,11 +85,15 @@ impl<M: Memory> Policy<M> {
                 full: false,
                 memory_limit: usize::MAX,
             },
+            budget: Share::ALL,
             clock: Clock::new(),
-            history: History::new(),
+            history: Table::new(),
+            lru: Lru::new(),
             segments: Segments::new(),
-            probation: Probation::new(),
-            carry_credit: None,
+            probation: Probation::default(),
+            savings: Savings::default(),
+            eviction: Eviction::default(),
+            last_stored_chunk: 0,
         }
     }
 
@@ -64,11 +102,22 @@ impl<M: Memory> Policy<M> {
         self.limits = limits;
     }
 
-    /// Takes one short step to fit the tables to the limits and to what is resident. Returns
+    /// Takes note of how much of the write budget is left.
+    pub(crate) fn set_budget(&mut self, left: Share) {
+        self.budget = left;
+    }
+
+    /// Takes one short step to fit the tables to the limits and to what is cached. Returns
     /// whether there may be more, so that the caller can let readers in between.
     pub(crate) fn fit(&mut self) -> bool {
         let room = (self.limits.memory_limit).saturating_sub(self.segments.memory());
-        self.history.fit(self.segments.chunks(), room, &self.clock)
+        // A new working set can be as large as the cache, and must be known when it comes back.
+        let span = if self.limits.full {
+            self.cache_size()
+        } else {
+            0
+        };
+        (self.history).fit(self.segments.pieces(), span, room, &self.clock)
     }
 
     /// Returns the bytes that the tables take.
@@ -78,51 +127,41 @@ impl<M: Memory> Policy<M> {
 
     /// Records a read that was served from `segment`.
     pub(crate) fn hit(&mut self, access: Access, segment: u32) {
-        let visit = self
-            .history
-            .visit(access, self.segments.renewed(segment), &self.clock);
-        self.clock.advance(access.bytes);
-        self.probation.hit(
-            access.bytes,
-            &visit,
-            self.segments.on_probation(segment),
-            self.cache_size(),
-            &self.clock,
-        );
-        if visit.first_since_renewal {
-            self.segments.read(segment, access.bytes, &mut self.clock);
+        let visit = self.read(access, Outcome::Hit);
+        (self.segments).read(segment, access.bytes, visit.gap(), &self.clock);
+        if visit.marks.has(Marks::PROVEN) && !visit.before.has(Marks::PROVEN) {
+            self.segments.prove(segment, access.bytes);
         }
     }
 
     /// Records a read that goes to the server, and returns whether to ask for a fill.
-    ///
-    /// Here and in [`Self::hit`], a block that is reported twice counts as read twice.
-    pub(crate) fn miss(&mut self, access: Access) -> bool {
-        let visit = self.history.visit(access, None, &self.clock);
-        self.clock.advance(access.bytes);
-        self.probation
-            .miss(access.bytes, &visit, self.cache_size(), &self.clock);
-        self.lane_for(&visit).is_some()
-    }
-
-    /// Admits `chunk` to the main lane whatever its history. Called instead of [`Self::miss`].
-    pub(crate) fn insist(&mut self, chunk: u64) {
-        self.history.insist(chunk, &self.clock);
-    }
-
-    /// Returns what stands for `chunk` in the calls below, for data that starts at its `block`.
-    /// Aligned random reads are judged one by one, and all else by the chunk.
-    pub(crate) fn unit_at(&mut self, chunk: u64, block: u16) -> u64 {
-        self.history.unit_at(chunk, block)
-    }
-
-    /// Returns the lane for a fill that has arrived, or `None` to decline it.
-    ///
-    /// The chunk is judged anew, since the fills before it may have used up the idle victims.
-    pub(crate) fn placement(&mut self, chunk: u64) -> Option<Lane> {
-        self.carry_credit.get_or_insert(0);
-        let visit = self.history.latest(chunk, &self.clock);
+    pub(crate) fn miss(&mut self, access: Access) -> Result<Lane, Declined> {
+        let visit = self.read(access, Outcome::Miss);
         self.lane_for(&visit)
+    }
+
+    /// Admits data to the main lane whatever its history. Called instead of [`Self::miss`].
+    pub(crate) fn insist(&mut self, access: Access) {
+        self.read(access, Outcome::Insisted);
+    }
+
+    /// Returns the lane for a fill that has arrived.
+    ///
+    /// It is judged anew, since the fills before it may have used up the idle victims.
+    pub(crate) fn placement(&mut self, access: Access) -> Result<Lane, Declined> {
+        let latest = history::latest(&mut self.history, access, &self.clock);
+        if let Some(Ok(lane)) = latest.map(|(_, visit)| self.lane_for(&visit)) {
+            return Ok(lane);
+        }
+        // A fill need not start where its miss did. That is rare, so this may take longer.
+        let latest = history::search(&mut self.history, access, &self.clock);
+        self.lane_for(&latest.unwrap_or_default().1)
+    }
+
+    /// Whether writes can be spared for storing scattered data again in order.
+    pub(crate) fn may_rewrite(&self) -> bool {
+        let has_savings = self.savings.means(self.cache_size()) > Share::NONE;
+        can_fill_room(self.budget) && (has_savings || !self.limits.full)
     }
 
     /// Starts to track an open segment. Numbers should be small and dense: they index a table.
@@ -130,17 +169,17 @@ impl<M: Memory> Policy<M> {
         self.segments.add(segment, lane)
     }
 
-    /// Records that `bytes` of `chunk` were filled into, carried to or found in `segment`.
-    pub(crate) fn stored(&mut self, segment: u32, chunk: u64, bytes: u32, carried: bool) {
-        let new_chunk = self.history.mark_resident(chunk, &self.clock);
-        self.segments.stored(segment, bytes, new_chunk);
-        if let (Some(credit), false) = (&mut self.carry_credit, carried) {
-            let most = self
-                .limits
-                .segment_size
-                .saturating_mul(2 * CARRY_CREDIT_SEGMENTS);
-            *credit = credit.saturating_add(bytes.into()).min(most);
-        }
+    /// Records that an extent was filled into, carried to or found in `segment`.
+    pub(crate) fn stored(&mut self, segment: u32, extent: Access) {
+        let is_new_chunk =
+            core::mem::replace(&mut self.last_stored_chunk, extent.chunk) != extent.chunk;
+        let (used, is_new_piece) = match history::latest(&mut self.history, extent, &self.clock) {
+            Some((start, visit)) => (visit.began(&self.clock), start == extent.first_block),
+            // What is found at the start comes oldest first, and keeps that order.
+            None => (self.clock.next(), is_new_chunk),
+        };
+        (self.segments).stored(segment, extent.bytes, used, is_new_piece);
+        (self.savings).larder_wrote(extent.bytes.into(), self.cache_size());
     }
 
     /// Records that `bytes` in `segment` were dropped, replaced, forgotten or evicted.
@@ -150,7 +189,7 @@ impl<M: Memory> Policy<M> {
 
     /// Records that `segment` takes no more data. From now on it may be a victim.
     pub(crate) fn sealed(&mut self, segment: u32) {
-        self.segments.seal(segment, &mut self.clock);
+        self.segments.seal(segment);
     }
 
     /// Returns a sealed segment with no live bytes, if there is one.
@@ -162,26 +201,30 @@ impl<M: Memory> Policy<M> {
     ///
     /// The caller must pass it to [`Self::remove_segment`] or [`Self::spare`].
     pub(crate) fn victim(&mut self) -> Option<u32> {
-        self.segments.take_victim(self.probation_room())
+        let victim = self.next_victim()?;
+        self.eviction = Eviction {
+            room: self.segments.stored_bytes(victim) / 3,
+            is_sparse: self.segments.is_sparse(victim),
+            bar: self.idle(self.segments.idlest()),
+        };
+        self.segments.take(victim);
+        Some(victim)
     }
 
     /// Orders the sealed segments: the lower the rank, the sooner it would be evicted.
     pub(crate) fn rank(&self, segment: u32) -> u64 {
-        self.segments.renewed(segment).unwrap_or(0)
+        self.segments.used(segment).unwrap_or(0)
     }
 
-    /// Returns whether to copy the `bytes` that `chunk` has in `victim` to a new segment.
-    pub(crate) fn carry(&mut self, victim: u32, chunk: u64, bytes: u32) -> bool {
-        let last_visit = self.history.mark_evicted(chunk, &self.clock);
-        if !self
-            .segments
-            .worth_carrying(victim, last_visit, &self.clock)
-        {
-            return false;
-        }
-        let cost = 2 * u64::from(bytes);
-        let left = self.carry_credit.and_then(|paid| paid.checked_sub(cost));
-        self.carry_credit = left.or(self.carry_credit);
+    /// Returns whether to copy an extent of `victim` to a new segment.
+    pub(crate) fn carry(&mut self, victim: u32, extent: Access) -> bool {
+        let is_wanted = if self.eviction.is_sparse {
+            can_fill_room(self.budget)
+        } else {
+            self.has_earned_carrying(victim, extent)
+        };
+        let left = (self.eviction.room.checked_sub(extent.bytes)).filter(|_| is_wanted);
+        self.eviction.room = left.unwrap_or(self.eviction.room);
         left.is_some()
     }
 
@@ -195,53 +238,110 @@ impl<M: Memory> Policy<M> {
         self.segments.remove(segment);
     }
 
+    /// Enters a read in the history, and learns from it.
+    fn read(&mut self, access: Access, outcome: Outcome) -> Visit {
+        let (cache, bytes) = (self.cache_size(), u64::from(access.bytes));
+        let (visit, hit) = (self.record(access, outcome), outcome == Outcome::Hit);
+        let began = visit.began(&self.clock);
+        let previous = visit.gap().map(|gap| began.saturating_sub(gap));
+        let depth = self.lru.read(bytes, previous, began, cache);
+        // A hit with no history has been read before, at some unknown time.
+        if depth.is_none() && (previous.is_some() || !hit) {
+            self.savings.lru_wrote(bytes, cache);
+        }
+        let evidence = Evidence {
+            bytes,
+            hit,
+            visit,
+            depth,
+        };
+        (self.probation).learn(&evidence, cache, self.limits.full, self.budget);
+        let is_burst = visit.gap().is_some_and(|gap| gap <= cache / BURST_SHARE);
+        (self.clock).advance(bytes / if is_burst { BURST_SLOWDOWN } else { 1 });
+        visit
+    }
+
+    /// Records a visit, and judges by its gap whether the data is proven.
+    fn record(&mut self, access: Access, outcome: Outcome) -> Visit {
+        let (cache, bar) = (self.cache_size(), self.bar());
+        let is_closed = !self.probation.is_open(cache);
+        history::record(&mut self.history, access, &self.clock, |visit, is_new| {
+            let gap = visit.gap().filter(|&gap| gap > cache / BURST_SHARE);
+            let marks = &mut visit.marks;
+            if let Some(gap) = gap.filter(|_| is_new) {
+                let may_loop = is_closed && marks.has(Marks::READ_AGAIN);
+                let margin = if may_loop { LOOP_MARGIN } else { 1 };
+                marks.set(Marks::PROVEN, gap * margin < bar);
+                marks.set(Marks::READ_AGAIN, true);
+            }
+            let needs_probation = outcome == Outcome::Miss && !marks.has(Marks::PROVEN);
+            marks.set(Marks::TURNED_AWAY, needs_probation && is_closed);
+            marks.set(Marks::INSISTED, outcome == Outcome::Insisted);
+            marks.set(Marks::READ, true);
+        })
+    }
+
     /// The admission rule.
-    fn lane_for(&self, visit: &Visit) -> Option<Lane> {
-        let has_room = !self.limits.full || self.segments.has_dead_space();
-        if has_room || visit.insisted || self.outranks_victim(visit) {
-            Some(Lane::Main)
+    fn lane_for(&self, visit: &Visit) -> Result<Lane, Declined> {
+        let (cache, victim) = (self.cache_size(), self.next_victim());
+        let has_room = !self.limits.full || victim.is_none_or(|it| self.segments.is_sparse(it));
+        let gap = visit.gap().filter(|_| visit.marks.has(Marks::PROVEN));
+        let enters_main = |budget: Share| {
+            let is_prompt = gap.is_some_and(|gap| gap < budget.of(self.bar()));
+            is_prompt || has_room && can_fill_room(budget)
+        };
+        let enters_probation =
+            self.probation.is_open(cache) && !self.probation.should_wait(self.idle(victim), cache);
+        if visit.marks.has(Marks::INSISTED) || enters_main(self.budget) {
+            Ok(Lane::Main)
+        } else if enters_probation && self.probation.is_affordable(cache, self.budget) {
+            Ok(Lane::Probation)
+        } else if enters_probation || enters_main(Share::ALL) {
+            Err(Declined::OverBudget)
         } else {
-            self.probation_is_open().then_some(Lane::Probation)
+            Err(Declined::Unwanted)
         }
     }
 
-    /// Whether the victim has been idle for long enough to make way for this chunk.
-    fn outranks_victim(&self, visit: &Visit) -> bool {
-        let Some(renewed) = self.segments.oldest_renewal() else {
-            return true;
+    fn has_earned_carrying(&mut self, victim: u32, extent: Access) -> bool {
+        let proof = if self.segments.on_probation(victim) {
+            Marks::PROVEN
+        } else {
+            Marks::READ_AGAIN
         };
-        let needed = match (visit.gap, visit.earlier_gap) {
-            // Three visits since the victim was used. No loop gets there, in whatever order.
-            (Some(gap), Some(earlier)) => gap.saturating_add(earlier),
-            // A newcomer's second visit, with a margin that a loop in order does not reach.
-            (Some(gap), None) => gap.saturating_add(gap / 2),
-            (None, _) => return false,
-        };
-        self.clock.since(renewed) >= needed
+        let means = self.savings.means(self.cache_size()).min(self.budget);
+        history::latest(&mut self.history, extent, &self.clock).is_some_and(|(_, visit)| {
+            visit.marks.has(proof) && visit.age(&self.clock) < means.of(self.eviction.bar)
+        })
     }
 
-    /// Whether the probation lane has a size, and its victim has had its chance.
-    fn probation_is_open(&self) -> bool {
-        let room = self.probation_room();
-        let victim = self.segments.next_victim(room);
-        let renewed = victim.and_then(|victim| self.segments.renewed(victim));
-        room > 0 && renewed.is_none_or(|time| self.clock.since(time) > self.probation.usual_gap())
+    /// The gap that data must beat to be proven.
+    fn bar(&self) -> u64 {
+        match self.segments.idlest() {
+            Some(victim) if self.limits.full && !self.segments.is_sparse(victim) => {
+                self.idle(Some(victim))
+            }
+            _ => self.clock.now().max(self.cache_size()),
+        }
     }
 
-    /// The number of sealed segments that the probation lane may hold.
-    fn probation_room(&self) -> u64 {
-        self.probation
-            .room(self.cache_size())
-            .checked_div(self.limits.segment_size)
-            .unwrap_or(0)
+    fn idle(&self, segment: Option<u32>) -> u64 {
+        let used = segment.and_then(|segment| self.segments.used(segment));
+        self.clock.since(used.unwrap_or(0))
     }
 
-    /// The bytes that the cache holds when full: below its capacity if another limit came first.
+    fn next_victim(&self) -> Option<u32> {
+        (self.segments).next_victim(self.probation.size(self.cache_size()))
+    }
+
+    /// The size of the cache: below its capacity if another limit came first.
     fn cache_size(&self) -> u64 {
-        if self.limits.full {
-            self.segments.bytes()
-        } else {
-            self.limits.capacity
-        }
+        let open = self.limits.segment_size.saturating_mul(4);
+        let held = self.segments.bytes().saturating_add(open);
+        (self.limits.capacity).min(if self.limits.full { held } else { u64::MAX })
     }
+}
+
+fn can_fill_room(budget: Share) -> bool {
+    budget > Share::new(1, BUDGET_RESERVE_SHARE)
 }

@@ -24,6 +24,8 @@ use core::ops::Range;
 /// A read is stored again in order if it gathered this many runs, this short on average.
 const SCATTERED_RUNS: usize = 3;
 const SCATTERED_RUN_LEN: usize = 32 << 10;
+/// Shorter reads are as likely to be random ones, which would be stored again and again.
+const STREAMING_READ_LEN: usize = 128 << 10;
 
 /// Keeps a store alive for a hit. If each file has its own, hits share no reference count.
 pub(crate) trait Handle<D: Disk>: Clone + Send + 'static {
@@ -203,12 +205,16 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
     fn rewrite_if_scattered(&self, pages: &D::Pages) {
         let (runs, size) = (self.runs.len(), self.object.size());
         if runs < SCATTERED_RUNS
+            || pages.len() < STREAMING_READ_LEN
             || pages.len() / runs > SCATTERED_RUN_LEN
             || !Object::is_large(size)
         {
             return;
         }
         let store = self.handle.store();
+        if !store.policy.with(|policy| policy.may_rewrite()) {
+            return;
+        }
         for part in by_chunk(self.bytes.clone()) {
             let from = (part.start - self.bytes.start) as usize;
             let staged = fill::stage(store, pages, from, part.clone(), size);

@@ -9,8 +9,8 @@ use super::{
     common::Common,
     extents::{blocks_of, by_chunk, chunk_of, Extent},
     format::CHUNK_BLOCKS,
-    object::Name,
-    policy::{Access, Lane, Limits, Memory, Policy},
+    object::{Name, Object},
+    policy::{Access, Declined, Lane, Limits, Memory, Policy},
 };
 use crate::platform::{
     atomic::{Atomic, Relaxed},
@@ -39,10 +39,14 @@ fn access(name: &Name, bytes: &Range<u64>) -> Access {
     let blocks = blocks_of(bytes);
     Access {
         chunk: name.chunk_key(chunk_of(bytes.start)),
-        first_block: (blocks.start % u64::from(CHUNK_BLOCKS)) as u16,
-        blocks: (blocks.end - blocks.start) as u16,
+        first_block: (blocks.start % u64::from(CHUNK_BLOCKS)) as u8,
         bytes: (bytes.end - bytes.start) as u32,
     }
+}
+
+fn access_of(object: &Object, extent: &Extent) -> Access {
+    let end = extent.offset() + u64::from(extent.len(object.size()));
+    access(&object.name, &(extent.offset()..end))
 }
 
 /// Each with the number of the segment that it was served from.
@@ -75,6 +79,9 @@ impl SharedPolicy {
     /// Runs `action` on the policy, once that has been told of all hits so far.
     pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Policy<Heap>) -> T) -> T {
         let policy = &mut *self.policy.lock();
+        // What is staged is as good as written.
+        let staged = self.common.memory.staging.get();
+        policy.set_budget(self.common.write_budget.left(staged));
         for (buffer, Flag(has_hits)) in (0..).zip(&self.has_hits) {
             if has_hits.load(Relaxed) != 0 {
                 let Hits(hits) = &mut *self.buffers.lock(buffer);
@@ -109,34 +116,42 @@ impl SharedPolicy {
     }
 
     /// Records a miss, and returns whether any of it is worth storing. `insist` makes it so.
-    pub(crate) fn admit(&self, name: &Name, bytes: Range<u64>, insist: bool) -> bool {
+    pub(crate) fn admit(
+        &self,
+        name: &Name,
+        bytes: Range<u64>,
+        insist: bool,
+    ) -> Result<(), Declined> {
         self.with(|policy| {
-            let mut wanted = insist;
+            // Misses that are declined give the writer no cause to do this in time.
+            policy.fit();
+            let mut verdict = Err(Declined::Unwanted);
             for access in by_chunk(bytes).map(|part| access(name, &part)) {
                 if insist {
-                    policy.insist(access.chunk);
+                    policy.insist(access);
+                    verdict = Ok(());
                 } else {
-                    wanted |= policy.miss(access);
+                    verdict = verdict.or(policy.miss(access).map(drop));
                 }
             }
-            wanted
+            verdict
         })
     }
 
-    /// The lane for the chunk at `offset`, unless the policy did not ask for that one.
-    pub(crate) fn placement(&self, name: &Name, offset: u64) -> Option<Lane> {
-        let first = access(name, &(offset..offset));
-        self.with(|policy| {
-            let unit = policy.unit_at(first.chunk, first.first_block);
-            policy.placement(unit)
-        })
+    /// The lane for a fill within one chunk.
+    pub(crate) fn placement(&self, name: &Name, bytes: &Range<u64>) -> Result<Lane, Declined> {
+        self.with(|policy| policy.placement(access(name, bytes)))
     }
 
-    /// Records that an extent of `len` bytes has entered the index.
-    pub(super) fn stored(&self, name: &Name, extent: &Extent, len: u32, carried: bool) {
-        let mut policy = self.policy.lock();
-        let unit = policy.unit_at(name.chunk_key(extent.chunk), extent.first_block);
-        policy.stored(extent.segment, unit, len, carried);
+    /// Whether to copy an extent out of its segment, which is the victim.
+    pub(super) fn carry(&self, object: &Object, extent: &Extent) -> bool {
+        self.with(|policy| policy.carry(extent.segment, access_of(object, extent)))
+    }
+
+    /// Records that an extent has entered the index.
+    pub(super) fn stored(&self, object: &Object, extent: &Extent) {
+        let access = access_of(object, extent);
+        self.policy.lock().stored(extent.segment, access);
     }
 
     pub(super) fn released(&self, segment: u32, len: u32) {
@@ -146,12 +161,6 @@ impl SharedPolicy {
     /// See [`Policy::rank`].
     pub(super) fn rank(&self, segment: u32) -> u64 {
         self.policy.lock().rank(segment)
-    }
-
-    /// What the policy judges an extent together with.
-    pub(super) fn unit_of(&self, name: &Name, extent: &Extent) -> u64 {
-        let chunk = name.chunk_key(extent.chunk);
-        self.policy.lock().unit_at(chunk, extent.first_block)
     }
 
     /// Sets the limits, and fits the tables to them a step at a time.

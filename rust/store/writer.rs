@@ -68,7 +68,7 @@ impl<D: Disk> Writer<D> {
                 written => written.map(|()| true)?,
             },
         };
-        let store = Store::new(disk, secret, settings)?;
+        let store = Store::new(disk, secret, settings, state.spending)?;
         let mut writer = Self {
             reclaim: Reclaim::new(&store, state.bad_segments, on_cull),
             committer: Committer::new(&store),
@@ -116,6 +116,8 @@ impl<D: Disk> Writer<D> {
         while self.step(false) == Some(0) {
             cond_resched();
         }
+        self.step(true);
+        self.store.common.write_budget.close();
         self.step(true);
     }
 
@@ -220,6 +222,7 @@ impl<D: Disk> Writer<D> {
     fn state(&self) -> State {
         State {
             bad_segments: self.reclaim.output.files.bad_segments(),
+            spending: self.store.common.write_budget.to_save(),
         }
     }
 
@@ -230,6 +233,7 @@ impl<D: Disk> Writer<D> {
                 self.committer.commit_pins(&mut self.reclaim.output.files)?;
             }
             copies::write_superblock(&self.store.disk, self.store.common.secret, &state)?;
+            copies::count_both(&self.store.common, copies::SUPERBLOCK_FILE_SIZE);
         }
         (self.saved_state, self.is_converting) = (Some(state), false);
         Ok(())

@@ -44,6 +44,7 @@ PARAMETER(fstop, "Free inodes below which nothing is stored, in % (default: 1)")
 PARAMETER(settle, "Seconds after its last change before a file is stored (default: 35)");
 PARAMETER(group, "Id of the group whose members may warm and pin (default: none)");
 PARAMETER(quota, "What each member of that group may pin or warm (default: 0)");
+PARAMETER(write_budget, "Bytes that may be written a day (default: no limit)");
 PARAMETER(nocull, "When full, stop storing instead of evicting (default: N)");
 
 /* kernel_param_lock() will not do: without sysfs it locks nothing. */

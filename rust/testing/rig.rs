@@ -22,6 +22,7 @@ pub(crate) fn settings(size: u64, memory: u64) -> Settings {
         inodes: Thresholds::DEFAULT,
         nocull: false,
         quota: 0,
+        write_budget: 0,
     }
 }
 

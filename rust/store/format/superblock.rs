@@ -78,6 +78,7 @@ impl Superblock {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct State {
     pub(crate) bad_segments: BadSegments,
+    pub(crate) spending: Spending,
 }
 
 impl State {
@@ -87,6 +88,11 @@ impl State {
     /// That of a new cache.
     pub(crate) const NEW: Self = Self {
         bad_segments: BadSegments::NONE,
+        spending: Spending {
+            limit: 0,
+            used: 0,
+            time: 0,
+        },
     };
 
     pub(crate) fn parse(bytes: &[u8], secret: Secret) -> Option<Self> {
@@ -96,16 +102,40 @@ impl State {
         for _ in 0..fields.u8()? {
             bad_segments = bad_segments.with(fields.u32()?)?;
         }
-        Some(Self { bad_segments })
+        let spending = Spending {
+            limit: fields.u64()?,
+            used: fields.u64()?,
+            time: fields.u32()?,
+        };
+        Some(Self {
+            bad_segments,
+            spending,
+        })
     }
 
     pub(crate) fn encode(&self, out: &mut [u8], secret: Secret) -> Option<()> {
         let (seed, bad) = (secret.seed(Domain::State, 0), self.bad_segments.numbers());
         Encoder::seal(out.get_mut(..Self::SIZE)?, seed, |fields| {
             fields.put(&[&[bad.len() as u8]])?;
-            (bad.iter()).try_for_each(|number| fields.put(&[&number.to_le_bytes()]))
+            (bad.iter()).try_for_each(|number| fields.put(&[&number.to_le_bytes()]))?;
+            let Spending { limit, used, time } = self.spending;
+            fields.put(&[
+                &limit.to_le_bytes(),
+                &used.to_le_bytes(),
+                &time.to_le_bytes(),
+            ])
         })
     }
+}
+
+/// How the write budget stood at some time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Spending {
+    /// Bytes a day.
+    pub(crate) limit: u64,
+    pub(crate) used: u64,
+    /// In Unix seconds.
+    pub(crate) time: u32,
 }
 
 /// The segment files that are not written to any more, because a write has failed.

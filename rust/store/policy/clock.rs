@@ -22,8 +22,8 @@ impl Clock {
         self.now
     }
 
-    pub(super) fn advance(&mut self, bytes: u32) {
-        self.now = self.now.saturating_add(bytes.into());
+    pub(super) fn advance(&mut self, bytes: u64) {
+        self.now = self.now.saturating_add(bytes);
     }
 
     /// Returns a moment later than everything recorded so far.
@@ -41,13 +41,8 @@ impl Clock {
         (self.now / TICK) as u32
     }
 
-    /// The ticks since `tick`. Wrapping only makes a forgotten chunk look recent.
-    pub(super) fn age(&self, tick: u32) -> u32 {
-        self.tick().wrapping_sub(tick)
-    }
-
-    /// When `tick` started.
-    pub(super) fn time_of(&self, tick: u32) -> Time {
-        (self.now / TICK).saturating_sub(self.age(tick).into()) * TICK
+    /// The bytes read since `tick` started. Wrapping only makes forgotten data look recent.
+    pub(super) fn since_tick(&self, tick: u32) -> u64 {
+        u64::from(self.tick().wrapping_sub(tick)) * TICK + self.now % TICK
     }
 }

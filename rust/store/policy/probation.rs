@@ -1,157 +1,117 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sizes the probation lane by comparing each read with what LRU would have done.
+//! Whether to store data that has not proved itself, and how much of the cache it may take.
 //!
-//! A miss that LRU would have hit grows the lane, and a hit that LRU would have missed shrinks
-//! it. All sizes and times are in bytes.
+//! Both are learnt from what is read again. That shows in the history even for data that was not
+//! stored, so a closed lane knows when to open.
 
-use super::{clock::Clock, history::Visit, stack::Stack};
+use super::{
+    types::Share,
+    visit::{Marks, Visit},
+};
 
-/// A large lane makes the whole cache behave like LRU, so that gains and losses balance. Gains
-/// must count for more, or a shuffled loop would never leave that state.
-const SHRINK_WEIGHT: u64 = 2;
-/// How far each byte that is read again moves the usual gap towards its own.
-const GAP_PACE: u64 = 8;
-/// Slow enough that a change or two of working set leaves the cache proof against a scan.
-const DOUBTS_PER_TRUST: u64 = 4;
+/// The lane's least size, as a part of the cache.
+const LEAST_SHARE: u64 = 16;
+/// The bytes by which one byte of evidence moves its size.
+const STEP: u64 = 8;
+/// The same while the cache is filling, when nothing shows yet what a larger lane would cost.
+const EARLY_STEP: u64 = 3;
+/// The lane is open while one byte in so many comes back in time.
+const PAYBACK: u64 = 8;
+/// The part of the cache that a scan gets before it is taken for one.
+const SCAN_SHARE: u64 = 3;
+/// The part of the cache that a closed lane must earn to open, so that chance does not open it.
+const OPENING_SHARE: u64 = 64;
 
-/// The size of the LRU to keep up with. It loses no space to segments and metadata.
-fn lru_size(cache_size: u64) -> u64 {
-    cache_size.saturating_add(cache_size / 8)
+/// A read, as far as the lane learns from it.
+pub(super) struct Evidence {
+    pub(super) bytes: u64,
+    pub(super) hit: bool,
+    pub(super) visit: Visit,
+    /// Its depth, if LRU would have hit.
+    pub(super) depth: Option<u64>,
 }
 
-/// Reuse up to this depth is worth waiting for, at the price of storing only a part of the data.
-fn deepest(cache_size: u64) -> u64 {
-    cache_size.saturating_add(cache_size / 2)
-}
-
-/// How long ago a chunk was last read, by the data that has been read since.
-#[derive(Clone, Copy, PartialEq)]
-enum Reuse {
-    WithinLru,
-    JustBeyondLru,
-    DistantOrNone,
-}
-
-/// The controller of the probation lane.
+#[derive(Default)]
 pub(super) struct Probation {
-    stack: Stack,
-    target: u64,
-    /// Hits gained over LRU while the lane was at zero. Misses use them up before it grows.
-    lead: u64,
-    /// Follows the median gap of all but distant reuse.
+    size: u64,
+    /// How much more may enter. Unproven misses use it up, and those that come back restore it.
+    allowance: u64,
+    /// The same, as the write budget slows its restoring.
+    thrifty_allowance: u64,
+    /// How far the allowance may rise beyond the share of a scan.
+    patience: u64,
+    /// A running median of the gaps before second reads.
     usual_gap: u64,
-    /// The bytes missed since the lane last served a read or was last lacking.
-    missed_in_vain: u64,
-    /// How many of those were taken for a scan.
-    doubted: u64,
-    /// Added to a scan's share, because what was taken for one has been read again.
-    trust: u64,
 }
 
 impl Probation {
-    pub(super) fn new() -> Self {
-        Self {
-            stack: Stack::new(),
-            target: 0,
-            lead: 0,
-            usual_gap: 0,
-            missed_in_vain: 0,
-            doubted: 0,
-            trust: 0,
-        }
+    pub(super) fn size(&self, cache: u64) -> u64 {
+        self.size.max(cache / LEAST_SHARE).min(cache)
     }
 
-    /// Returns the bytes that the lane may hold.
-    pub(super) fn room(&self, cache_size: u64) -> u64 {
-        let scan_share = self.scan_share(cache_size);
-        if self.missed_in_vain > scan_share {
-            self.target.min(scan_share)
-        } else {
-            self.target
-        }
+    pub(super) fn is_open(&self, cache: u64) -> bool {
+        self.allowance > cache / OPENING_SHARE
     }
 
-    /// How long data must have been idle before the lane displaces it. Any sooner, and a loop
-    /// would evict each part just before reading it.
-    pub(super) fn usual_gap(&self) -> u64 {
-        self.usual_gap
+    pub(super) fn is_affordable(&self, cache: u64, budget: Share) -> bool {
+        budget > Share::NONE && self.thrifty_allowance > cache / OPENING_SHARE
     }
 
-    pub(super) fn hit(
-        &mut self,
-        bytes: u32,
-        visit: &Visit,
-        in_lane: bool,
-        cache_size: u64,
-        clock: &Clock,
-    ) {
-        let reuse = self.observe(bytes, visit, cache_size, clock);
-        if in_lane {
-            self.missed_in_vain = 0;
-        } else if reuse != Reuse::WithinLru {
-            self.shrink(u64::from(bytes) * SHRINK_WEIGHT, cache_size);
-        }
+    /// Whether a victim that has been `idle` for so long is about to be read. A lane that wants the
+    /// whole cache and more would otherwise evict everything just too soon.
+    pub(super) fn should_wait(&self, idle: u64, cache: u64) -> bool {
+        self.size > cache - cache / 8 && idle < self.usual_gap
     }
 
-    pub(super) fn miss(&mut self, bytes: u32, visit: &Visit, cache_size: u64, clock: &Clock) {
-        let reuse = self.observe(bytes, visit, cache_size, clock);
-        let bytes = u64::from(bytes);
-        if reuse == Reuse::WithinLru {
-            let step = take(bytes, &mut self.lead);
-            self.target = self.target.saturating_add(step).min(cache_size);
-            let wronged = bytes - take(bytes, &mut self.doubted);
-            self.trust = self.trust.saturating_add(wronged / DOUBTS_PER_TRUST);
-            self.missed_in_vain = 0;
-            return;
-        }
-        if reuse == Reuse::JustBeyondLru {
-            // With a smaller lane, it might still have been here.
-            self.shrink(bytes / 2, cache_size);
-        }
-        self.missed_in_vain = self.missed_in_vain.saturating_add(bytes);
-        if self.missed_in_vain > lru_size(cache_size) {
-            // By now it is a scan, or a loop that LRU cannot hold: storing more is no use.
-            (self.target, self.doubted, self.trust) = (0, 0, 0);
-        } else if let Some(excess) = self.missed_in_vain.checked_sub(self.scan_share(cache_size)) {
-            self.doubted = excess;
-        }
+    pub(super) fn learn(&mut self, read: &Evidence, cache: u64, full: bool, budget: Share) {
+        self.resize(read, cache, full);
+        self.settle(read, cache, budget);
     }
 
-    /// Misses with no sign of reuse may be a scan, which must leave most of the cache alone.
-    fn scan_share(&self, cache_size: u64) -> u64 {
-        (cache_size / 3).saturating_add(self.trust)
-    }
-
-    fn shrink(&mut self, bytes: u64, cache_size: u64) {
-        let step = take(bytes, &mut self.target);
-        self.lead = self.lead.saturating_add(step).min(cache_size / 2);
-    }
-
-    fn observe(&mut self, bytes: u32, visit: &Visit, cache_size: u64, clock: &Clock) -> Reuse {
-        let previous = visit.previous();
-        let depth = previous.map_or(u64::MAX, |time| self.stack.depth(time, clock));
-        self.stack.raise(bytes, previous, visit.began);
-        self.stack.turn(cache_size, deepest(cache_size), clock);
-
-        let Some(gap) = visit.gap.filter(|_| depth < deepest(cache_size)) else {
-            return Reuse::DistantOrNone;
+    /// Grows for second reads that LRU would have hit, and shrinks for reuse that is beyond LRU.
+    fn resize(&mut self, read: &Evidence, cache: u64, full: bool) {
+        let (size, Evidence { bytes, visit, .. }) = (self.size(cache), read);
+        let was_reused = visit.before.has(Marks::READ_AGAIN);
+        let is_second = !was_reused && visit.marks.has(Marks::READ_AGAIN);
+        self.size = match read.depth {
+            Some(_) if !was_reused && !read.hit => size.saturating_add(STEP * bytes),
+            // A cache that is still filling hits everything, but can learn all the same.
+            Some(_) if is_second && !full => size.saturating_add(EARLY_STEP * bytes),
+            None if was_reused || read.hit && is_second => size.saturating_sub(STEP * bytes),
+            _ => size,
         };
-        let step = u64::from(bytes) * GAP_PACE;
-        self.usual_gap = gap
-            .min(self.usual_gap.saturating_add(step))
-            .max(self.usual_gap.saturating_sub(step));
-        if depth < lru_size(cache_size) {
-            Reuse::WithinLru
-        } else {
-            Reuse::JustBeyondLru
+        if let (Some(gap), Some(_), true) = (visit.gap(), read.depth, is_second) {
+            let reach = STEP * bytes;
+            self.usual_gap = gap.clamp(
+                self.usual_gap.saturating_sub(reach),
+                self.usual_gap.saturating_add(reach),
+            );
         }
     }
-}
 
-/// Takes as much of `amount` out of `account` as is there, and returns the rest of `amount`.
-fn take(amount: u64, account: &mut u64) -> u64 {
-    let taken = amount.min(*account);
-    *account -= taken;
-    amount - taken
+    fn settle(&mut self, read: &Evidence, cache: u64, budget: Share) {
+        let Evidence { bytes, visit, .. } = *read;
+        let in_time = read.depth.is_some_and(|depth| depth < self.size(cache));
+        let came_back = in_time && !visit.before.has(Marks::PROVEN);
+        let earned = if came_back { PAYBACK * bytes } else { 0 };
+        let is_candidate = !read.hit && !visit.marks.has(Marks::PROVEN);
+        let spent = if is_candidate { bytes } else { 0 };
+
+        // Batches that are each read twice look like scans at first.
+        if in_time && visit.before.has(Marks::TURNED_AWAY) {
+            self.patience = self.patience.saturating_add(bytes / 4).min(cache);
+        } else if !self.is_open(cache) {
+            self.patience = self.patience.saturating_sub(spent / 32);
+        }
+        let most = (cache / SCAN_SHARE)
+            .saturating_add(self.patience)
+            .min(cache);
+        for (allowance, earned) in [
+            (&mut self.allowance, earned),
+            (&mut self.thrifty_allowance, budget.of(earned)),
+        ] {
+            *allowance = (allowance.saturating_add(earned).saturating_sub(spent)).min(most);
+        }
+    }
 }

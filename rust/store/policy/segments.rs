@@ -1,92 +1,100 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The order in which segments are evicted.
+//! The order in which segments are evicted: dead space first, then by when their data was last read.
 //!
-//! Every sealed segment waits in one of four queues, which are linked through a table indexed by
-//! segment number. A call that names an unknown segment does nothing.
+//! The first of each lane is the winner of a tournament. Match `n` is played between the winners of
+//! `2n` and `2n + 1`, and the segments stand behind the matches. A change is passed up only as far
+//! as its segment wins, which is two matches on average.
+//!
+//! A call that names an unknown segment does nothing.
 
 use super::{
-    clock::{Clock, Time},
+    clock::{Clock, Time, TICK},
     types::{Lane, Memory, NoMemory},
 };
-
-#[derive(Clone, Copy, PartialEq)]
-enum Queue {
-    /// Nothing in the segment is live.
-    Empty,
-    /// At most a third is live, so the fills that take its place pay for carrying all of that.
-    Sparse,
-    /// In order of sealing.
-    Probation,
-    /// In order of renewal.
-    Main,
-}
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum State {
     #[default]
     Unused,
-    Open(Lane),
-    Queued(Queue),
-    /// Taken from this queue for eviction.
-    Victim(Queue),
+    Open,
+    Sealed,
+    Victim,
+}
+
+/// The lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Empty,
+    /// At most a third is live, and all of that is carried.
+    Sparse,
+    Used(Time),
 }
 
 #[derive(Clone, Copy, Default)]
 struct Segment {
     state: State,
+    on_probation: bool,
     /// The store has refused to evict it, so being sparse does not bring its turn forward.
     spared: bool,
-    ahead: Option<u32>,
-    behind: Option<u32>,
-    /// When it was sealed, spared or last renewed.
-    renewed: Time,
+    /// When its bytes were last read, on average.
+    used: Time,
+    /// The tick of `used` when it was filled. Data that has no history counts as that old.
+    filled: u32,
     stored: u32,
     live: u32,
-    /// The bytes read since `renewed`, each counted once.
-    read: u32,
-    chunks: u32,
+    /// The bytes that have proved themselves here.
+    proven: u32,
+    pieces: u32,
 }
 
 impl Segment {
-    /// The queue that its dead bytes put it in, if any.
-    fn dead_queue(&self) -> Option<Queue> {
-        if self.live == 0 {
-            Some(Queue::Empty)
-        } else {
-            (self.live <= self.stored / 3 && !self.spared).then_some(Queue::Sparse)
+    fn rank(&self) -> Rank {
+        match self.live {
+            0 => Rank::Empty,
+            live if live <= self.stored / 3 && !self.spared => Rank::Sparse,
+            _ => Rank::Used(self.used),
         }
+    }
+
+    /// The lane in which it waits to be evicted.
+    fn lane(&self) -> Option<Lane> {
+        match (self.state, self.rank()) {
+            (State::Sealed, Rank::Used(_)) if self.on_probation => Some(Lane::Probation),
+            (State::Sealed, _) => Some(Lane::Main),
+            _ => None,
+        }
+    }
+
+    /// What moving `bytes` of it by `time` does to the average.
+    fn weigh(&self, time: u64, bytes: u32) -> u64 {
+        let parts = (u64::from(self.stored) << 8) / u64::from(bytes.max(1));
+        time.saturating_mul(1 << 8) / parts.max(1 << 8)
     }
 }
 
 #[derive(Clone, Copy, Default)]
-struct Ends {
-    front: Option<u32>,
-    back: Option<u32>,
-    len: u64,
+struct Slot {
+    segment: Segment,
+    /// For each lane, the winner of the match with this number.
+    winners: [Option<u32>; 2],
 }
 
 /// All segments of the cache.
 pub(super) struct Segments<M: Memory> {
-    table: Option<M::Array<Segment>>,
-    empty: Ends,
-    sparse: Ends,
-    probation: Ends,
-    main: Ends,
+    table: Option<M::Array<Slot>>,
     bytes: u64,
-    chunks: usize,
+    probation_bytes: u64,
+    pieces: usize,
 }
 
 impl<M: Memory> Segments<M> {
     pub(super) fn new() -> Self {
         Self {
             table: None,
-            empty: Ends::default(),
-            sparse: Ends::default(),
-            probation: Ends::default(),
-            main: Ends::default(),
             bytes: 0,
-            chunks: 0,
+            probation_bytes: 0,
+            pieces: 0,
         }
     }
 
@@ -99,44 +107,44 @@ impl<M: Memory> Segments<M> {
         self.bytes
     }
 
-    /// About how many chunks all segments hold.
-    pub(super) fn chunks(&self) -> usize {
-        self.chunks
+    /// About how many pieces all segments hold.
+    pub(super) fn pieces(&self) -> usize {
+        self.pieces
     }
 
-    pub(super) fn empty(&self) -> Option<u32> {
-        self.empty.front
+    pub(super) fn used(&self, number: u32) -> Option<Time> {
+        self.get(number).map(|segment| segment.used)
     }
 
-    /// Whether a segment can be freed without losing anything.
-    pub(super) fn has_dead_space(&self) -> bool {
-        self.empty.front.or(self.sparse.front).is_some()
-    }
-
-    pub(super) fn renewed(&self, number: u32) -> Option<Time> {
-        self.get(number).map(|segment| segment.renewed)
-    }
-
-    pub(super) fn oldest_renewal(&self) -> Option<Time> {
-        self.renewed(self.longest_idle()?)
+    pub(super) fn stored_bytes(&self, number: u32) -> u32 {
+        self.get(number).map_or(0, |segment| segment.stored)
     }
 
     pub(super) fn on_probation(&self, number: u32) -> bool {
-        matches!(
-            self.get(number).map(|segment| segment.state),
-            Some(State::Open(Lane::Probation) | State::Queued(Queue::Probation))
-        )
+        self.get(number).is_some_and(|segment| segment.on_probation)
     }
 
-    /// Whether a chunk of `victim` whose latest visit began at `visited` deserves to stay.
-    ///
-    /// Carrying restarts a chunk's idle time, so it must be well ahead of the victim already.
-    pub(super) fn worth_carrying(&self, victim: u32, visited: Option<Time>, clock: &Clock) -> bool {
-        self.get(victim).is_some_and(|segment| {
-            let idle = clock.since(segment.renewed);
-            segment.state == State::Victim(Queue::Sparse)
-                || visited.is_some_and(|time| clock.since(time) < idle / 2)
-        })
+    pub(super) fn is_sparse(&self, number: u32) -> bool {
+        (self.get(number)).is_some_and(|segment| segment.rank() <= Rank::Sparse)
+    }
+
+    pub(super) fn empty(&self) -> Option<u32> {
+        (self.first(Lane::Main)).filter(|&number| self.rank(number) == Some(Rank::Empty))
+    }
+
+    /// The first of both lanes.
+    pub(super) fn idlest(&self) -> Option<u32> {
+        self.play(self.first(Lane::Probation), self.first(Lane::Main))
+    }
+
+    /// The next victim, given the bytes that the probation lane may hold.
+    pub(super) fn next_victim(&self, probation_size: u64) -> Option<u32> {
+        match self.idlest()? {
+            number if self.probation_bytes <= probation_size || self.is_sparse(number) => {
+                Some(number)
+            }
+            _ => self.first(Lane::Probation),
+        }
     }
 
     pub(super) fn add(&mut self, number: u32, lane: Lane) -> Result<(), NoMemory> {
@@ -144,177 +152,136 @@ impl<M: Memory> Segments<M> {
         let index = number as usize;
         if index >= self.table().len() {
             let len = index.checked_add(index / 4 + 16).ok_or(NoMemory)?;
-            let mut table = M::array::<Segment>(len).ok_or(NoMemory)?;
+            let mut table = M::array::<Slot>(len).ok_or(NoMemory)?;
             for (new, old) in table.iter_mut().zip(self.table()) {
                 *new = *old;
             }
             self.table = Some(table);
+            (1..len).rev().for_each(|game| _ = self.replay(game));
         }
-        self.slot(number).ok_or(NoMemory)?.state = State::Open(lane);
+        let segment = &mut self.slot(index).ok_or(NoMemory)?.segment;
+        (segment.state, segment.on_probation) = (State::Open, lane == Lane::Probation);
         Ok(())
     }
 
     pub(super) fn remove(&mut self, number: u32) {
-        self.dequeue(number);
-        if let Some(segment) = self.get_mut(number).map(core::mem::take) {
-            self.bytes = self.bytes.saturating_sub(segment.stored.into());
-            self.chunks = self.chunks.saturating_sub(segment.chunks as usize);
-        }
+        self.change(number, |segment| *segment = Segment::default());
     }
 
-    pub(super) fn stored(&mut self, number: u32, bytes: u32, new_chunk: bool) {
-        let Some(segment) = self.get_mut(number) else {
-            return;
-        };
-        segment.stored = segment.stored.saturating_add(bytes);
-        segment.live = segment.live.saturating_add(bytes);
-        segment.chunks = segment.chunks.saturating_add(new_chunk.into());
-        // Data that is reported after the seal must not be taken for dead space.
-        if let State::Queued(Queue::Empty | Queue::Sparse) = segment.state {
-            let queue = segment.dead_queue().unwrap_or(Queue::Main);
-            self.enqueue(number, queue);
-        }
-        self.bytes = self.bytes.saturating_add(bytes.into());
-        self.chunks = self.chunks.saturating_add(new_chunk.into());
+    /// Adds `bytes` that were last read at `used`.
+    pub(super) fn stored(&mut self, number: u32, bytes: u32, used: Time, is_new_piece: bool) {
+        self.change(number, |segment| {
+            segment.stored = segment.stored.saturating_add(bytes);
+            segment.live = segment.live.saturating_add(bytes);
+            segment.pieces = segment.pieces.saturating_add(is_new_piece.into());
+            segment.used += segment.weigh(used.saturating_sub(segment.used), bytes);
+            segment.used -= segment.weigh(segment.used.saturating_sub(used), bytes);
+            segment.filled = (segment.used / TICK) as u32;
+        });
     }
 
     pub(super) fn released(&mut self, number: u32, bytes: u32) {
-        let Some(segment) = self.get_mut(number) else {
-            return;
-        };
-        segment.live = segment.live.saturating_sub(bytes);
-        if let (State::Queued(old), Some(new)) = (segment.state, segment.dead_queue()) {
-            if old != new {
-                self.enqueue(number, new);
-            }
-        }
+        self.change(number, |segment| {
+            segment.live = segment.live.saturating_sub(bytes);
+        });
     }
 
-    pub(super) fn seal(&mut self, number: u32, clock: &mut Clock) {
-        match self.get(number).map(|segment| segment.state) {
-            Some(State::Open(Lane::Main)) => self.renew(number, Queue::Main, clock),
-            Some(State::Open(Lane::Probation)) => self.renew(number, Queue::Probation, clock),
-            _ => (),
-        }
+    /// Counts `bytes` that are read again, after `gap` if that is known.
+    pub(super) fn read(&mut self, number: u32, bytes: u32, gap: Option<u64>, clock: &Clock) {
+        self.change(number, |segment| {
+            let gap = gap.unwrap_or(clock.since_tick(segment.filled));
+            segment.used += segment.weigh(gap, bytes).min(clock.since(segment.used));
+        });
     }
 
-    /// Counts `bytes` that are read for the first time since the segment was renewed.
-    pub(super) fn read(&mut self, number: u32, bytes: u32, clock: &mut Clock) {
-        let Some(segment) = self.get_mut(number) else {
-            return;
-        };
-        segment.read = segment.read.saturating_add(bytes);
-        let waiting = matches!(segment.state, State::Queued(Queue::Main | Queue::Probation));
-        if waiting && segment.read > segment.stored / 2 {
-            self.renew(number, Queue::Main, clock);
-        }
+    /// Counts `bytes` that have just become proven. With over half, the segment joins the main lane.
+    pub(super) fn prove(&mut self, number: u32, bytes: u32) {
+        self.change(number, |segment| {
+            segment.proven = segment.proven.saturating_add(bytes);
+            segment.on_probation &=
+                segment.state == State::Open || segment.proven <= segment.stored / 2;
+        });
     }
 
-    /// The next victim, given that the probation lane may hold `probation_room` segments.
-    pub(super) fn next_victim(&self, probation_room: u64) -> Option<u32> {
-        let overflowing = self.probation.len > probation_room;
-        (self.empty.front)
-            .or(self.sparse.front)
-            .or(self.probation.front.filter(|_| overflowing))
-            .or(self.longest_idle())
+    pub(super) fn seal(&mut self, number: u32) {
+        self.change(number, |segment| segment.state = State::Sealed);
     }
 
-    /// Takes the next victim off its queue.
-    pub(super) fn take_victim(&mut self, probation_room: u64) -> Option<u32> {
-        let number = self.next_victim(probation_room)?;
-        self.dequeue(number);
-        Some(number)
+    /// Takes a segment out of the order, until it is spared.
+    pub(super) fn take(&mut self, number: u32) {
+        self.change(number, |segment| segment.state = State::Victim);
     }
 
     pub(super) fn spare(&mut self, number: u32, clock: &mut Clock) {
-        let Some(segment) = self.get_mut(number) else {
+        self.change(number, |segment| {
+            if segment.state != State::Open {
+                (segment.state, segment.used) = (State::Sealed, clock.next());
+                (segment.spared, segment.on_probation) = (true, false);
+            }
+        });
+    }
+
+    /// Changes a segment, and with it the totals and the order.
+    fn change(&mut self, number: u32, action: impl FnOnce(&mut Segment)) {
+        let slot = self.slot(number as usize).map(|slot| &mut slot.segment);
+        let Some(segment) = slot.filter(|segment| segment.state != State::Unused) else {
             return;
         };
-        if let State::Victim(_) | State::Queued(_) = segment.state {
-            segment.spared = true;
-            self.renew(number, Queue::Main, clock);
-        }
-    }
-
-    fn longest_idle(&self) -> Option<u32> {
-        [self.probation.front, self.main.front]
-            .into_iter()
-            .flatten()
-            .min_by_key(|&number| self.renewed(number))
-    }
-
-    /// Restarts the segment's idle time, at the back of `queue` unless it is mostly dead.
-    fn renew(&mut self, number: u32, queue: Queue, clock: &mut Clock) {
-        if let Some(segment) = self.get_mut(number) {
-            segment.renewed = clock.next();
-            segment.read = 0;
-            let queue = segment.dead_queue().unwrap_or(queue);
-            self.enqueue(number, queue);
-        }
-    }
-
-    /// Moves the segment to the back of `queue`.
-    fn enqueue(&mut self, number: u32, queue: Queue) {
-        self.dequeue(number);
-        let ends = self.ends(queue);
-        let ahead = ends.back.replace(number);
-        ends.front.get_or_insert(number);
-        ends.len = ends.len.saturating_add(1);
-        if let Some(segment) = ahead.and_then(|ahead| self.get_mut(ahead)) {
-            segment.behind = Some(number);
-        }
-        if let Some(segment) = self.get_mut(number) {
-            segment.state = State::Queued(queue);
-            segment.ahead = ahead;
-        }
-    }
-
-    /// Unlinks the segment if it is queued, which leaves it a victim.
-    fn dequeue(&mut self, number: u32) {
-        let Some(segment) = self.get_mut(number) else {
-            return;
+        let old = *segment;
+        action(segment);
+        let new = *segment;
+        let waiting = |segment: Segment| match segment.lane() {
+            Some(Lane::Probation) => u64::from(segment.stored),
+            _ => 0,
         };
-        let State::Queued(queue) = segment.state else {
-            return;
-        };
-        segment.state = State::Victim(queue);
-        let (ahead, behind) = (segment.ahead.take(), segment.behind.take());
-        match ahead.and_then(|ahead| self.get_mut(ahead)) {
-            Some(segment) => segment.behind = behind,
-            None => self.ends(queue).front = behind,
-        }
-        match behind.and_then(|behind| self.get_mut(behind)) {
-            Some(segment) => segment.ahead = ahead,
-            None => self.ends(queue).back = ahead,
-        }
-        let ends = self.ends(queue);
-        ends.len = ends.len.saturating_sub(1);
-    }
+        self.probation_bytes = self.probation_bytes + waiting(new) - waiting(old);
+        self.bytes = self.bytes + u64::from(new.stored) - u64::from(old.stored);
+        self.pieces = self.pieces + new.pieces as usize - old.pieces as usize;
 
-    fn ends(&mut self, queue: Queue) -> &mut Ends {
-        match queue {
-            Queue::Empty => &mut self.empty,
-            Queue::Sparse => &mut self.sparse,
-            Queue::Probation => &mut self.probation,
-            Queue::Main => &mut self.main,
+        let mut game = (self.table().len() + number as usize) / 2;
+        while game > 0 && self.replay(game).as_flattened().contains(&Some(number)) {
+            game /= 2;
         }
     }
 
-    fn table(&self) -> &[Segment] {
+    /// Plays a match again, and returns its winners before and after.
+    fn replay(&mut self, game: usize) -> [[Option<u32>; 2]; 2] {
+        let winners = [Lane::Main, Lane::Probation]
+            .map(|lane| self.play(self.winner(2 * game, lane), self.winner(2 * game + 1, lane)));
+        let slot = self.slot(game);
+        let before = slot.map(|slot| core::mem::replace(&mut slot.winners, winners));
+        [before.unwrap_or_default(), winners]
+    }
+
+    fn play(&self, one: Option<u32>, other: Option<u32>) -> Option<u32> {
+        (one.into_iter().chain(other)).min_by_key(|&number| self.rank(number))
+    }
+
+    fn winner(&self, game: usize, lane: Lane) -> Option<u32> {
+        match game.checked_sub(self.table().len()) {
+            None => self.table().get(game)?.winners[lane as usize],
+            Some(number) => (self.get(number as u32)?.lane()? == lane).then_some(number as u32),
+        }
+    }
+
+    fn first(&self, lane: Lane) -> Option<u32> {
+        self.winner(1, lane)
+    }
+
+    fn rank(&self, number: u32) -> Option<Rank> {
+        self.get(number).map(Segment::rank)
+    }
+
+    fn table(&self) -> &[Slot] {
         self.table.as_deref().unwrap_or_default()
     }
 
-    fn slot(&mut self, number: u32) -> Option<&mut Segment> {
-        self.table.as_deref_mut()?.get_mut(number as usize)
+    fn slot(&mut self, index: usize) -> Option<&mut Slot> {
+        self.table.as_deref_mut()?.get_mut(index)
     }
 
     fn get(&self, number: u32) -> Option<&Segment> {
-        let segment = self.table().get(number as usize)?;
+        let segment = &self.table().get(number as usize)?.segment;
         (segment.state != State::Unused).then_some(segment)
-    }
-
-    fn get_mut(&mut self, number: u32) -> Option<&mut Segment> {
-        self.slot(number)
-            .filter(|segment| segment.state != State::Unused)
     }
 }

@@ -119,7 +119,7 @@ pub(super) fn carry_forward<D: Disk>(
     if result.is_err() {
         // The copies are about to be abandoned, and the victim is still whole.
         for (object, extent) in &moved {
-            _ = output.store.index.extents.add(object, *extent, true);
+            _ = output.store.index.extents.add(object, *extent);
         }
     }
     result
@@ -141,12 +141,10 @@ fn copy_and_commit<D: Disk>(
         let Some(object) = store.index.object_in(member.slot) else {
             continue;
         };
-        let mut verdict = (false, 0);
         for extent in extents_in(&store, &object, chunk_blocks(member.chunk), victim.number) {
             let protected = surplus.protects(&store, &object, extent);
             if !protected {
-                let wanted =
-                    carry != Carry::Protected && is_wanted(&store, &object, extent, &mut verdict);
+                let wanted = carry != Carry::Protected && store.policy.carry(&object, &extent);
                 match room_for_wanted.checked_sub(footprint(&object, extent)) {
                     Some(left) if wanted => room_for_wanted = left,
                     _ => continue,
@@ -176,32 +174,6 @@ fn copy_and_commit<D: Disk>(
 fn write_closed<D: Disk>(output: &mut Output<D>) -> Result {
     while let Progress::Made = output.write_some(&[Stream::Carry], u64::MAX)? {}
     Ok(())
-}
-
-/// Asks the policy once for each run of extents that it judges together. `verdict` keeps the latest
-/// answer, and the block up to which it holds.
-fn is_wanted<D: Disk>(
-    store: &Store<D>,
-    object: &Object,
-    first: Extent,
-    verdict: &mut (bool, u64),
-) -> bool {
-    if first.start() >= verdict.1 {
-        let unit_of = |extent: &Extent| store.policy.unit_of(&object.name, extent);
-        let (unit, rest) = (unit_of(&first), first.end()..chunk_blocks(first.chunk).end);
-        let (mut bytes, mut end) = (first.len(object.size()), first.end());
-        for next in extents_in(store, object, rest, first.segment) {
-            if unit_of(&next) != unit {
-                break;
-            }
-            (bytes, end) = (bytes + next.len(object.size()), next.end());
-        }
-        let wanted = store
-            .policy
-            .with(|policy| policy.carry(first.segment, unit, bytes));
-        *verdict = (wanted, end);
-    }
-    verdict.0
 }
 
 /// Copies an extent but for its damaged blocks, and adds what it has copied to `carried`.

@@ -12,6 +12,7 @@ use super::{
 use crate::platform::{now, prelude::*, sort, trace};
 use crate::store::{
     catalog::Changes,
+    common::Common,
     disk::{Disk, DiskFile, Mode},
     format::{FileName, ObjectRecord},
     metrics::{Timed, Timer},
@@ -23,7 +24,11 @@ use crate::store::{
 const SLOTS_PER_WRITE: usize = 256;
 
 /// Writes slots, gathering the consecutive ones.
-fn write_slots<'a>(file: &impl DiskFile, slots: impl Iterator<Item = (u32, &'a [u8])>) -> Result {
+fn write_slots<'a>(
+    common: &Common,
+    file: &impl DiskFile,
+    slots: impl Iterator<Item = (u32, &'a [u8])>,
+) -> Result {
     let mut slots = slots.peekable();
     let mut records = Vec::with_capacity(SLOTS_PER_WRITE)?;
     while let Some((first, record)) = slots.next() {
@@ -34,7 +39,9 @@ fn write_slots<'a>(file: &impl DiskFile, slots: impl Iterator<Item = (u32, &'a [
         }) {
             records.push(record)?;
         }
-        file.write(u64::from(first) * ObjectRecord::SIZE as u64, &records)?;
+        let position = u64::from(first) * ObjectRecord::SIZE as u64;
+        common.count_write(position, records.len() * ObjectRecord::SIZE);
+        file.write(position, &records)?;
     }
     Ok(())
 }
@@ -48,16 +55,21 @@ struct Table {
 }
 
 impl Table {
-    fn write_changes<D: Disk>(&mut self, disk: &D) -> Result<D::File> {
-        let file = disk.open(self.name, Mode::Write)?;
+    fn write_changes<D: Disk>(&mut self, store: &Store<D>) -> Result<D::File> {
+        let file = store.disk.open(self.name, Mode::Write)?;
         if let Some(Changes { records, cleared }) = &mut self.changes {
             write_slots(
+                &store.common,
                 &file,
                 records.iter().map(|(slot, record)| (*slot, &record[..])),
             )?;
             sort::by_key(cleared, |&slot| slot.into());
             let blank = &[0; ObjectRecord::SIZE][..];
-            write_slots(&file, cleared.iter().map(|&slot| (slot, blank)))?;
+            write_slots(
+                &store.common,
+                &file,
+                cleared.iter().map(|&slot| (slot, blank)),
+            )?;
         }
         Ok(file)
     }
@@ -77,7 +89,7 @@ impl Table {
             return Ok(None);
         }
         store.common.health.writer_is_working();
-        let file = self.write_changes(&store.disk)?;
+        let file = self.write_changes(&store)?;
         if file.size() > size {
             file.set_size(size)?;
         }
@@ -138,6 +150,7 @@ impl<D: Disk> Committer<D> {
         if let Some(bytes) = self.store.volumes.take_changes()? {
             reclaim.grow_tables(|tables| tables.volumes = bytes.len() as u64)?;
             copies::write_both(&self.store.disk, FileName::VOLUME_TABLES, &bytes)?;
+            copies::count_both(&self.store.common, bytes.len());
         }
         self.write_tables_and_sync(reclaim)
     }
@@ -173,7 +186,7 @@ impl<D: Disk> Committer<D> {
             }
             // Nothing is evicted to make room for them yet.
             files.tables.pins = u64::from(pins.slots()) * ObjectRecord::SIZE as u64;
-            (self.pins.write_changes(&self.store.disk)?).sync()?;
+            (self.pins.write_changes(&self.store)?).sync()?;
             if let Some(changes) = self.pins.changes.take() {
                 pins.release_slots(&changes.cleared);
             }

@@ -5,6 +5,7 @@
 
 use crate::platform::prelude::*;
 use crate::store::{
+    common::Common,
     disk::{Disk, DiskFile, Mode},
     error::may_be_bad_sector,
     format::{FileName, Secret, State, Superblock, VolumeRecord, VERSION},
@@ -12,7 +13,7 @@ use crate::store::{
     scan::{unless_damaged, TableReader},
 };
 
-const SUPERBLOCK_FILE_SIZE: usize = State::POSITION + State::SIZE;
+pub(super) const SUPERBLOCK_FILE_SIZE: usize = State::POSITION + State::SIZE;
 
 /// Writes both copies, the second only once the first is safe. If only one can be written, the other
 /// is removed, so that it cannot be taken for the current one.
@@ -31,6 +32,11 @@ pub(super) fn write_both(disk: &impl Disk, names: [FileName; 2], bytes: &[u8]) -
         (Ok(()), Err(error)) if may_be_bad_sector(error) => disk.remove(first),
         (earlier, later) => later.and(earlier),
     }
+}
+
+/// Counts a write of `len` bytes to both copies.
+pub(super) fn count_both(common: &Common, len: usize) {
+    (0..2).for_each(|_| common.count_write(0, len));
 }
 
 pub(super) fn write_superblock(disk: &impl Disk, secret: Secret, state: &State) -> Result {

@@ -34,6 +34,8 @@ impl<F: DiskFile> Handle<F> {
     }
 
     fn write(&self, position: u32, parts: &[&[u8]]) -> Result {
+        let len = parts.iter().map(|part| part.len()).sum();
+        self.common.count_write(position.into(), len);
         self.file
             .write(position.into(), parts)
             .inspect_err(|&error| {

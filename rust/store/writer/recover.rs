@@ -401,7 +401,7 @@ fn restore<D: Disk>(store: &Store<D>, segment: &Segment<D::File>, entry: &Summar
     let end = (entry.position + len).next_multiple_of(BLOCK);
     segment.written.store(segment.written().max(end), Release);
     store.segments.add_member(segment, &object, entry.chunk)?;
-    let added = (store.index.extents).add(&object, Extent::new(entry, segment.number), false);
+    let added = (store.index.extents).add(&object, Extent::new(entry, segment.number));
     added.map_or(Err(ENOMEM), |_| Ok(()))
 }
 

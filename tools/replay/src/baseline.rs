@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! LRU and the optimum, for an ideal cache that has no segments and no metadata.
+//! LRU, S3-FIFO and the optimum, for an ideal cache that has no segments and no metadata.
 
+use crate::s3_fifo::S3Fifo;
 use crate::trace::{Read, Trace};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -47,6 +48,12 @@ impl Pieces {
         self.replay(capacity, false, |time| time)
     }
 
+    /// Returns the blocks that S3-FIFO hits in each phase.
+    pub(crate) fn s3_fifo(&self, capacity: u64) -> Vec<u64> {
+        let mut cache = S3Fifo::new(&self.sizes, capacity);
+        self.sum_by_phase(|time| cache.read(self.reads[time]))
+    }
+
     /// Returns the blocks hit in each phase by a cache that knows the future and keeps what is
     /// needed soonest. No policy hits more over the whole trace; in one phase, one may.
     pub(crate) fn optimum(&self, capacity: u64) -> Vec<u64> {
@@ -64,7 +71,7 @@ impl Pieces {
         let mut ranks = vec![0; self.sizes.len()];
         let mut held = BTreeMap::new();
         let mut used = 0;
-        let mut read = |time: usize| {
+        self.sum_by_phase(|time| {
             let piece = self.reads[time];
             let hit = held.remove(&(ranks[piece], piece)).unwrap_or(0);
             ranks[piece] = rank(time);
@@ -79,7 +86,10 @@ impl Pieces {
                 }
             }
             hit
-        };
+        })
+    }
+
+    fn sum_by_phase(&self, mut read: impl FnMut(usize) -> u64) -> Vec<u64> {
         let phases = self.phases.iter().cloned();
         phases.map(|times| times.map(&mut read).sum()).collect()
     }

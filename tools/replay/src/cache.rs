@@ -30,26 +30,35 @@ pub(crate) struct Outcome {
     pub(crate) policy_memory: usize,
 }
 
-/// Replays `trace` through an empty cache of `size` bytes.
-///
-/// A fill arrives once `fill_delay` more bytes have been read, or at the end of its phase.
-pub(crate) fn replay(trace: &Trace, size: u64, fill_delay: u64) -> Outcome {
-    let mut cache = Cache::new(trace, size);
-    let mut outcome = Outcome::default();
+/// The cache that a trace is replayed through.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup {
+    pub(crate) size: u64,
+    pub(crate) write_budget: u64,
+    /// A fill arrives once so many more bytes have been read, or at the end of its phase.
+    pub(crate) fill_delay: u64,
+}
+
+/// Replays `trace` through an empty cache.
+pub(crate) fn replay(trace: &Trace, setup: Setup) -> Outcome {
+    machine::reset_random();
+    machine::set_time(SECOND);
+    let mut cache = Cache::start(trace, setup, HollowDisk::new(), 0);
+    let (mut outcome, mut numbers) = (Outcome::default(), 0..);
     for phase in &trace.phases {
         let mut hits = 0;
-        for read in &phase.reads {
+        for (read, number) in phase.reads.iter().zip(&mut numbers) {
+            if trace.restarts.contains(&number) {
+                cache.stop(&mut outcome);
+                cache = Cache::start(trace, setup, cache.disk, cache.bytes_read);
+            }
             hits += cache.read(read);
-            cache.complete_fills(fill_delay);
+            cache.complete_fills(setup.fill_delay);
         }
         cache.complete_fills(0);
         outcome.hits.push(hits / BLOCK);
     }
-    cache.writer.step(true);
-    outcome.filled_blocks = cache.bytes_filled / BLOCK;
-    outcome.carried_blocks = cache.store.common.metrics.get(Count::CarriedBytes) / BLOCK;
-    outcome.written_bytes = cache.disk.traffic.bytes_written.load(Relaxed);
-    outcome.policy_memory = cache.store.policy.with(|policy| policy.memory());
+    cache.stop(&mut outcome);
     outcome
 }
 
@@ -98,18 +107,17 @@ struct Cache {
 }
 
 impl Cache {
-    fn new(trace: &Trace, size: u64) -> Self {
-        machine::reset_random();
-        machine::set_time(SECOND);
+    fn start(trace: &Trace, setup: Setup, disk: HollowDisk, bytes_read: u64) -> Self {
         let settings = Settings {
-            size,
+            size: setup.size,
             // Enough that the disk is always the limit.
-            memory: 256 * MIB + size / 16,
+            memory: 256 * MIB + setup.size / 16,
             blocks: Thresholds::DEFAULT,
             inodes: Thresholds::DEFAULT,
             nocull: false,
+            quota: 0,
+            write_budget: setup.write_budget,
         };
-        let disk = HollowDisk::new();
         let writer = Writer::open(disk.clone(), settings, || ()).expect("the disk cannot fail");
         let store = writer.store().clone();
         let mount = store.mount(b"trace", b"").expect("a new cache has room");
@@ -129,10 +137,20 @@ impl Cache {
             writer,
             mount,
             files,
-            bytes_read: 0,
+            bytes_read,
             bytes_filled: 0,
             fills: VecDeque::new(),
         }
+    }
+
+    /// Adds this run's figures to `outcome`.
+    fn stop(&mut self, outcome: &mut Outcome) {
+        self.complete_fills(0);
+        self.writer.close();
+        outcome.filled_blocks += self.bytes_filled / BLOCK;
+        outcome.carried_blocks += self.store.common.metrics.get(Count::CarriedBytes) / BLOCK;
+        outcome.written_bytes = self.disk.traffic.bytes_written.load(Relaxed);
+        outcome.policy_memory = self.store.policy.with(|policy| policy.memory());
     }
 
     fn object(&self, file: usize) -> Option<Object> {
@@ -174,7 +192,7 @@ impl Cache {
                 read::start(self.store.clone(), object, bytes.start, pages, now, done);
                 hits += len;
             } else if self.files[file].version().fits(key)
-                && self.store.policy.admit(name, bytes.clone(), false)
+                && self.store.policy.admit(name, bytes.clone(), false).is_ok()
             {
                 self.fills.push_back(Fill {
                     asked_at: self.bytes_read,
@@ -212,7 +230,7 @@ impl Cache {
 
     fn fill(&mut self, file: usize, bytes: &Range<u64>) -> Result<(), Refusal> {
         let (store, file) = (&self.store, &self.files[file]);
-        let Some(lane) = store.policy.placement(&file.name, bytes.start) else {
+        let Ok(lane) = store.policy.placement(&file.name, bytes) else {
             return Ok(());
         };
         let identity = file.identity(&self.mount);

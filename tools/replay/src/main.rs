@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Replays a trace of reads through the module's store, beside LRU and the optimum.
+//! Replays a trace of reads through the module's store, beside LRU, S3-FIFO and the optimum.
 
 mod baseline;
 mod cache;
@@ -13,12 +13,14 @@ mod module {
 }
 #[path = "../../store/src/platform.rs"]
 mod platform;
+mod report;
+mod s3_fifo;
 #[cfg(test)]
 mod tests;
 mod trace;
 mod workload;
 
-use baseline::Pieces;
+use cache::Setup;
 use clap::Parser;
 use module::store;
 use std as runtime;
@@ -27,14 +29,14 @@ use std::io::{self, BufReader, BufWriter, Write};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use trace::{parse_size, Trace, BLOCK, MIB};
+use trace::{parse_size, Trace, MIB};
 use workload::{Generator, Shape, Workload};
 
 const CACHE_SIZES: RangeInclusive<u64> = 64 * MIB..=64 << 40;
 /// A workload reads up to fifty caches, which then takes a few GiB to replay.
 const MOST_REQUESTS_PER_CACHE: u64 = 500_000;
 
-/// Replay reads through Larder's eviction policy, LRU and the optimum, and print the hit rates
+/// Replay reads through Larder's eviction policy, LRU, S3-FIFO and the optimum, and print the hit rates
 #[derive(Parser)]
 #[command(version, arg_required_else_help = true)]
 struct Options {
@@ -43,9 +45,19 @@ struct Options {
     #[arg(conflicts_with_all = ["generate", "file_size", "read_ahead", "seed"])]
     trace: Option<PathBuf>,
 
-    /// The size of the cache
-    #[arg(long, default_value = "200M", value_parser = parse_cache_size)]
-    size: u64,
+    /// The size of the cache, or several to compare
+    #[arg(
+        long,
+        value_name = "SIZE,...",
+        default_value = "200M",
+        value_delimiter = ','
+    )]
+    #[arg(value_parser = parse_cache_size)]
+    size: Vec<u64>,
+
+    /// The bytes that Larder may write a day, with the trace read at 1 GB/s; 0 for no limit
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = parse_size)]
+    write_budget: u64,
 
     /// How much is read between a miss and its fill
     #[arg(long, value_name = "SIZE", default_value = "1M", value_parser = parse_size)]
@@ -104,7 +116,7 @@ fn load(path: &Path) -> Result<Trace, String> {
 
 fn generate(options: &Options) -> Result<Trace, String> {
     let shape = Shape {
-        cache_size: options.size,
+        cache_size: options.size[0],
         file_sizes: options.file_size.clone(),
         read_ahead: options.read_ahead,
         seed: options.seed,
@@ -121,51 +133,21 @@ fn generate(options: &Options) -> Result<Trace, String> {
     Ok(generator.trace)
 }
 
-fn report(trace: &Trace, options: &Options, output: &mut impl Write) -> io::Result<()> {
-    let larder = cache::replay(trace, options.size, options.fill_delay);
-    let pieces = Pieces::new(trace);
-    let capacity = options.size / BLOCK;
-    let hits = [larder.hits, pieces.lru(capacity), pieces.optimum(capacity)];
-    let mib = |blocks: u64| blocks as f64 / (MIB / BLOCK) as f64;
-
-    writeln!(output, "  MiB read   Larder      LRU  optimum  phase")?;
-    let mut row = |name: &str, blocks: u64, hits: [u64; 3]| {
-        write!(output, "{:10.1}", mib(blocks))?;
-        for hits in hits {
-            write!(output, "{:8.1}%", percent(hits, blocks))?;
-        }
-        writeln!(output, "  {name}")
-    };
-    for (index, phase) in trace.phases.iter().enumerate() {
-        let hits = hits.each_ref().map(|hits| hits[index]);
-        row(&phase.name, phase.blocks(), hits)?;
-    }
-    let blocks = trace.phases.iter().map(trace::Phase::blocks).sum();
-    row("total", blocks, hits.map(|hits| hits.iter().sum()))?;
-    writeln!(
-        output,
-        "filled {:.1} MiB, carried {:.2} byte per byte filled, wrote {:.1} MiB, policy tables {} KiB",
-        mib(larder.filled_blocks),
-        percent(larder.carried_blocks, larder.filled_blocks) / 100.0,
-        larder.written_bytes as f64 / MIB as f64,
-larder.policy_memory.div_ceil(1024),
-    )
-}
-
-fn percent(part: u64, whole: u64) -> f64 {
-    100.0 * part as f64 / whole.max(1) as f64
-}
-
 fn run(options: &Options) -> Result<(), String> {
     let trace = match &options.trace {
         Some(path) => load(path)?,
         None => generate(options)?,
     };
     let mut output = BufWriter::new(io::stdout().lock());
-    let written = if options.print {
-        trace.write(&mut output)
-    } else {
-        report(&trace, options, &mut output)
+    let setup = |&size| Setup {
+        size,
+        write_budget: options.write_budget,
+        fill_delay: options.fill_delay,
+    };
+    let written = match &options.size[..] {
+        _ if options.print => trace.write(&mut output),
+        [size] => report::by_phase(&trace, setup(size), &mut output),
+        sizes => report::by_size(&trace, sizes.iter().map(setup), &mut output),
     };
     match written.and_then(|()| output.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -2,6 +2,7 @@
 
 //! Tests of the policy and of the instruments that measure it.
 
+mod budget;
 mod calls;
 mod instruments;
 mod targets;

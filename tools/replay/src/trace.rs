@@ -2,7 +2,7 @@
 
 //! A trace of reads, and its text form.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, BufRead, Write};
 use std::ops::Range;
 
@@ -38,6 +38,8 @@ impl Phase {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Trace {
     pub(crate) phases: Vec<Phase>,
+    /// For each time that the cache is stopped and started, how many reads come before.
+    pub(crate) restarts: BTreeSet<usize>,
 }
 
 impl Trace {
@@ -55,6 +57,11 @@ impl Trace {
         if let Some(phase) = self.phases.last_mut() {
             phase.reads.push(read);
         }
+    }
+
+    pub(crate) fn restart(&mut self) {
+        let reads = self.phases.iter().map(|phase| phase.reads.len());
+        self.restarts.insert(reads.sum());
     }
 
     pub(crate) fn reads(&self) -> impl Iterator<Item = &Read> {
@@ -80,6 +87,10 @@ impl Trace {
         if line.is_empty() || line.starts_with('#') {
             return Ok(());
         }
+        if line == "restart" {
+            self.restart();
+            return Ok(());
+        }
         if let Some(name) = line.strip_prefix('[').and_then(|s| s.strip_suffix(']')) {
             self.begin_phase(name);
             return Ok(());
@@ -103,9 +114,13 @@ impl Trace {
     }
 
     pub(crate) fn write(&self, output: &mut impl Write) -> io::Result<()> {
+        let mut numbers = 0..;
         for phase in &self.phases {
             writeln!(output, "[{}]", phase.name)?;
-            for Read { file, blocks } in &phase.reads {
+            for (Read { file, blocks }, number) in phase.reads.iter().zip(&mut numbers) {
+                if self.restarts.contains(&number) {
+                    writeln!(output, "restart")?;
+                }
                 let length = (blocks.end - blocks.start) * BLOCK;
                 writeln!(output, "file{file} {} {length}", blocks.start * BLOCK)?;
             }

@@ -2,12 +2,14 @@
 
 //! Seeded generators of traces. Sizes are given in 200ths of the cache: MiB in a 200 MiB cache.
 
-use crate::trace::{Read, Trace, BLOCK, KIB};
+use crate::trace::{Read, Trace, BLOCK, KIB, MIB};
 use fastrand::Rng;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 /// The length of the random workloads: fifty times the cache.
 const RANDOM_READING: u64 = 10_000;
+/// The blocks of each MiB that the records take: 384 KiB, from 100 KiB on.
+const RECORD: Range<u64> = 25..121;
 const FIRST_READ_AHEAD: u64 = 16 * KIB;
 
 /// The workloads that the command line offers.
@@ -17,6 +19,8 @@ pub(crate) enum Workload {
     NewSet,
     /// A hot set of half the cache is read twice, then five caches once, then the hot set
     Scan,
+    /// The same, with a restart before the scan
+    Restart,
     /// Five epochs in order over 1.25 caches
     Epochs,
     /// Five shuffled epochs over 1.25 caches
@@ -27,6 +31,8 @@ pub(crate) enum Workload {
     Loop,
     /// Three passes over 0.75 caches, then four over another such set
     Move,
+    /// After a file of 2.5 caches, five passes over a record in each MiB of another
+    Records,
     /// Files drawn from ten caches, with Zipf exponent 0.9
     Zipf,
     /// The same, for the 64 KiB pieces of one file
@@ -94,6 +100,8 @@ impl Generator {
         match workload {
             Workload::NewSet => self.change_of_set((400, 1), 50),
             Workload::Scan => self.scan(2),
+            Workload::Restart => self.scan_after(2, Trace::restart),
+            Workload::Records => self.records(),
             Workload::Epochs => self.epochs(false),
             Workload::Shuffled => self.epochs(true),
             Workload::BigFile => self.big_file(),
@@ -116,8 +124,13 @@ impl Generator {
     }
 
     pub(crate) fn scan(&mut self, hot_passes: u32) {
+        self.scan_after(hot_passes, |_| ());
+    }
+
+    fn scan_after(&mut self, hot_passes: u32, event: fn(&mut Trace)) {
         let (hot, cold) = (self.set(100), self.set(1000));
         self.passes("hot set", &hot, hot_passes);
+        event(&mut self.trace);
         self.pass("scan", &cold);
         self.pass("hot set again", &hot);
     }
@@ -135,6 +148,29 @@ impl Generator {
     fn big_file(&mut self) {
         let file = self.file(self.blocks(400));
         self.passes("big file", &[file], 4);
+    }
+
+    /// Each record is read block by block after a seek, in random order.
+    fn records(&mut self) {
+        let (old, file) = (
+            self.file(self.blocks(500)),
+            self.file(self.blocks(150)).number,
+        );
+        self.pass("old file", &[old]);
+        let mut chunks: Vec<u64> = (0..self.blocks(150))
+            .step_by((MIB / BLOCK) as usize)
+            .collect();
+        for pass in 1..=5 {
+            self.trace.begin_phase(&format!("records, pass {pass}"));
+            self.rng.shuffle(&mut chunks);
+            for block in chunks
+                .iter()
+                .flat_map(|chunk| RECORD.map(move |block| chunk + block))
+            {
+                let blocks = block..block + 1;
+                self.trace.push(Read { file, blocks });
+            }
+        }
     }
 
     pub(crate) fn zipf(&mut self, exponent: f64, size: u64) {
@@ -241,7 +277,7 @@ impl Generator {
     fn file(&mut self, blocks: u64) -> File {
         self.files += 1;
         File {
-            number: self.files,
+            number: self.files - 1,
             start: 0,
             blocks,
         }

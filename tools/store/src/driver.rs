@@ -36,7 +36,7 @@ impl<D: Disk> Cache<D> {
         mut wait: impl FnMut(u64),
     ) {
         let (store, identity) = (&*self.store, file.identity(&self.store, &self.mount));
-        store.policy.admit(&identity.name, bytes.clone(), false);
+        _ = store.policy.admit(&identity.name, bytes.clone(), false);
         loop {
             let seen = store.common.pending.progress.count();
             let staged = fill::stage(store, source, 0, bytes.clone(), file.size);

@@ -21,6 +21,7 @@ mod tests {
     mod pins;
     mod sharing;
     mod volumes;
+    mod write_budget;
 }
 
 use module::{store, testing};

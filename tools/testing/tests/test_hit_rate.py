@@ -4,6 +4,7 @@
 import random
 
 from harness import KiB, MiB, test
+from tests.access import wait_for_reads
 from tests.hardship import disk_usage
 from tests.workload import FileSet, Zeros
 
@@ -82,3 +83,23 @@ def working_set_moves(g):
     shares = passes(g, new, 4)
     report(g, shares)
     assert shares[3] >= 0.9
+
+
+@test(timeout=400, vm=ONE_CPU)
+def records_in_a_large_file_move_in(g):
+    g.cache.load(size=128 * MiB)
+    share = g.share("nfs3")
+    Zeros(share, "old", 1, 300 * MiB).create().read()
+    table = FileSet(share, "table", 1, 96 * MiB).create()
+    generator, sent = random.Random(1), []
+    for _ in range(5):
+        share.remount()
+        with share.traffic() as traffic, open(table.path(0), "rb", buffering=0) as file:
+            for chunk in generator.sample(range(96), 96):
+                for block in range(96):
+                    table.check(file.fileno(), 0, chunk * MiB + (100 + 4 * block) * KiB, 4 * KiB)
+            wait_for_reads()
+        sent.append(traffic.bytes)
+    shares = [1 - count / sent[0] for count in sent]
+    report(g, shares)
+    assert shares[4] >= 0.9

@@ -3,9 +3,10 @@
 //! What the policy promises the store, call by call.
 
 use crate::store::{
-    policy::{Access, Lane, Limits, Memory, Policy},
+    policy::{Access, Declined, Lane, Limits, Memory, Policy, Share},
     shared_policy::Heap,
 };
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 const CHUNK: u32 = 1 << 20;
@@ -28,12 +29,11 @@ fn chunks_of(segment: u32) -> impl Iterator<Item = u64> {
     (0..CHUNKS_PER_SEGMENT).map(move |index| chunk_id(segment, index.into()))
 }
 
-fn part(chunk: u64, first_block: u16, blocks: u16) -> Access {
+fn part(chunk: u64, first_block: u8, blocks: u32) -> Access {
     Access {
         chunk,
         first_block,
-        blocks,
-        bytes: u32::from(blocks) * 4096,
+        bytes: blocks * 4096,
     }
 }
 
@@ -48,7 +48,7 @@ fn configure<M: Memory>(policy: &mut Policy<M>, limits: Limits) {
 
 fn load<M: Memory>(policy: &mut Policy<M>, segment: u32, lane: Lane) {
     assert!(policy.add_segment(segment, lane).is_ok());
-    chunks_of(segment).for_each(|chunk| policy.stored(segment, chunk, CHUNK, false));
+    chunks_of(segment).for_each(|chunk| policy.stored(segment, whole(chunk)));
     policy.sealed(segment);
 }
 
@@ -58,97 +58,176 @@ fn idle_cache<M: Memory>() -> Policy<M> {
     configure(&mut policy, FULL);
     (0..SEGMENTS).for_each(|segment| load(&mut policy, segment, Lane::Main));
     for index in 0..500 {
-        assert!(!policy.miss(whole(chunk_id(1000, index))));
+        assert!(policy.miss(whole(chunk_id(1000, index))).is_err());
     }
     policy
 }
 
-/// Lets fills of so many chunks pay for carrying.
-fn fill(policy: &mut Policy<Heap>, chunks: u64) {
-    assert!(policy.add_segment(SEGMENTS, Lane::Main).is_ok());
-    for chunk in (0..chunks).map(|index| chunk_id(SEGMENTS, index)) {
-        policy.insist(chunk);
-        assert!(policy.placement(chunk) == Some(Lane::Main));
-        policy.stored(SEGMENTS, chunk, CHUNK, false);
+/// Reads enough new data to end a burst.
+fn pass_time(policy: &mut Policy<Heap>) {
+    thread_local!(static NEXT: Cell<u64> = const { Cell::new(0) });
+    for _ in 0..16 {
+        _ = policy.miss(whole(chunk_id(3000, NEXT.replace(NEXT.get() + 1))));
     }
 }
 
-fn carried(policy: &mut Policy<Heap>, victim: u32) -> Vec<u64> {
-    assert_eq!(policy.victim(), Some(victim));
-    let chunks = chunks_of(victim);
-    chunks.filter(|&c| policy.carry(victim, c, CHUNK)).collect()
+/// Reads chunks of segment 0 twice, so that they are known to be read again.
+fn reuse(policy: &mut Policy<Heap>, chunks: usize) {
+    for _ in 0..2 {
+        (chunks_of(0).take(chunks)).for_each(|chunk| policy.hit(whole(chunk), 0));
+        pass_time(policy);
+    }
+}
+
+/// Evicts up to `segment`, and returns what is carried out of it.
+fn carried(policy: &mut Policy<Heap>, segment: u32) -> Vec<u64> {
+    while let Some(other) = policy.victim().filter(|&victim| victim != segment) {
+        policy.remove_segment(other);
+    }
+    let chunks = chunks_of(segment);
+    chunks
+        .filter(|&c| policy.carry(segment, whole(c)))
+        .collect()
 }
 
 #[test]
 fn requests_of_one_pass_are_one_visit() {
     let read_ahead = [(0, 4), (4, 8), (12, 16), (28, 32), (60, 32), (92, 164)];
     let backwards = [(200, 56), (100, 100), (0, 100)];
-    let single_blocks: Vec<_> = (0..256).map(|block| (block, 1)).collect();
-    for requests in [&read_ahead[..], &backwards, &single_blocks] {
+    let single_blocks: Vec<_> = (0..=255).map(|block| (block, 1)).collect();
+    for requests in [
+        &read_ahead[..],
+        &backwards,
+        &single_blocks,
+        &single_blocks[25..121],
+    ] {
         let mut policy = idle_cache::<Heap>();
         let chunk = chunk_id(2000, 0);
-        for wanted in [false, true] {
+        for verdict in [Err(Declined::Unwanted), Ok(Lane::Main)] {
             for &(first, blocks) in requests {
-                assert_eq!(policy.miss(part(chunk, first, blocks)), wanted);
+                assert_eq!(policy.miss(part(chunk, first, blocks)), verdict);
             }
-            assert_eq!(policy.placement(chunk).is_some(), wanted);
+            // Fills can be cut anywhere.
+            for block in 25..121 {
+                assert_eq!(policy.placement(part(chunk, block, 1)), verdict);
+            }
+            pass_time(&mut policy);
         }
     }
 }
 
 #[test]
-fn aligned_random_reads_are_judged_one_by_one_and_others_by_the_chunk() {
+fn random_reads_are_judged_one_by_one() {
     let chunk = chunk_id(2000, 0);
-    for (start, neighbour_is_wanted) in [(64, false), (65, true)] {
+    for start in [0, 64, 65] {
         let mut policy = idle_cache::<Heap>();
-        let mut read = |first| {
-            let wanted = policy.miss(part(chunk, first, 4));
-            let unit = policy.unit_at(chunk, first);
-            assert_eq!(policy.placement(unit).is_some(), wanted);
-            wanted
-        };
-        assert!(!read(start));
-        assert!(read(start));
-        assert_eq!(read(start + 8), neighbour_is_wanted);
+        assert!(policy.miss(part(chunk, start, 4)).is_err());
+        pass_time(&mut policy);
+        assert!(policy.miss(part(chunk, start, 4)).is_ok());
+        assert!(policy.miss(part(chunk, start + 8, 4)).is_err());
     }
 }
 
 #[test]
-fn a_segment_is_renewed_by_reading_most_of_it_not_by_one_hot_chunk() {
+fn a_segment_is_as_old_as_its_data_on_average() {
     let mut policy = idle_cache::<Heap>();
     chunks_of(0).for_each(|chunk| policy.hit(whole(chunk), 0));
-    (0..100).for_each(|_| policy.hit(whole(chunk_id(1, 3)), 1));
-    fill(&mut policy, 8);
-    assert_eq!(carried(&mut policy, 1), [chunk_id(1, 3)]);
+    (chunks_of(1).take(4)).for_each(|chunk| policy.hit(whole(chunk), 1));
+    (0..100).for_each(|_| policy.hit(whole(chunk_id(2, 3)), 2));
+    let victims: Vec<_> = std::iter::from_fn(|| policy.victim()).collect();
+    assert_eq!(victims, Vec::from_iter((3..SEGMENTS).chain([2, 1, 0])));
 }
 
 #[test]
-fn two_bytes_filled_pay_for_one_carried_and_start_up_pays_for_none() {
-    for (filled, expected) in [(0, 0), (5, 2), (6, 3)] {
+fn data_found_at_the_start_is_as_fresh_as_any_once_it_is_read() {
+    let mut policy = idle_cache::<Heap>();
+    // Segment 1 gets a history, and is last read before segment 0.
+    for segment in [1, 1, 1, 0] {
+        chunks_of(segment).for_each(|chunk| policy.hit(whole(chunk), segment));
+    }
+    assert!(policy.rank(0) > policy.rank(1));
+    assert!(policy.rank(0) > 500 * u64::from(CHUNK));
+}
+
+#[test]
+fn a_share_of_the_largest_budget_is_right() {
+    assert_eq!(Share::new(u64::MAX, u64::MAX), Share::ALL);
+    assert!((Share::new(1, 5)..=Share::new(1, 4)).contains(&Share::new(1 << 61, 1 << 63)));
+}
+
+#[test]
+fn victims_come_in_order_of_rank_among_many_segments() {
+    let (mut policy, mut rng) = (idle_cache::<Heap>(), fastrand::Rng::with_seed(1));
+    (SEGMENTS..3000).for_each(|segment| load(&mut policy, segment, Lane::Main));
+    for _ in 0..20_000 {
+        let segment = rng.u32(..3000);
+        policy.hit(whole(chunk_id(segment, rng.u64(..8))), segment);
+    }
+    let victims: Vec<_> = std::iter::from_fn(|| policy.victim()).collect();
+    assert_eq!(victims.len(), 3000);
+    assert!(victims.is_sorted_by_key(|&victim| policy.rank(victim)));
+}
+
+#[test]
+fn what_was_read_again_is_carried_up_to_a_third_of_the_victim() {
+    for (reused, expected) in [(0, 0), (1, 1), (2, 2), (4, 2)] {
         let mut policy = idle_cache::<Heap>();
-        chunks_of(0).take(4).for_each(|c| policy.hit(whole(c), 0));
-        fill(&mut policy, filled);
-        assert_eq!(carried(&mut policy, 0).len(), expected);
+        reuse(&mut policy, reused);
+        let expected: Vec<_> = chunks_of(0).take(expected).collect();
+        assert_eq!(carried(&mut policy, 0), expected);
+    }
+}
+
+#[test]
+fn carrying_needs_saved_writes_and_budget() {
+    let mut policy = idle_cache::<Heap>();
+    reuse(&mut policy, 2);
+    (SEGMENTS..2 * SEGMENTS).for_each(|segment| load(&mut policy, segment, Lane::Main));
+    assert_eq!(carried(&mut policy, 0), []);
+    assert!(!policy.may_rewrite());
+
+    let mut policy = idle_cache::<Heap>();
+    reuse(&mut policy, 2);
+    assert!(policy.may_rewrite());
+    policy.set_budget(Share::NONE);
+    assert_eq!(carried(&mut policy, 0), []);
+    assert!(!policy.may_rewrite());
+}
+
+#[test]
+fn a_low_budget_asks_for_a_shorter_gap_but_lets_the_operator_insist() {
+    let chunk = whole(chunk_id(2000, 0));
+    for (left, verdict) in [
+        (Share::new(1, 8), Ok(Lane::Main)),
+        (Share::new(1, 64), Err(Declined::OverBudget)),
+        (Share::NONE, Err(Declined::OverBudget)),
+    ] {
+        let mut policy = idle_cache::<Heap>();
+        policy.set_budget(left);
+        assert_eq!(policy.miss(chunk), Err(Declined::Unwanted));
+        pass_time(&mut policy);
+        assert_eq!(policy.miss(chunk), verdict);
+        policy.insist(chunk);
+        assert_eq!(policy.placement(chunk), Ok(Lane::Main));
     }
 }
 
 #[test]
 fn dead_space_is_room_and_goes_first() {
     let mut policy = idle_cache::<Heap>();
-    fill(&mut policy, 8);
     policy.released(5, 6 * CHUNK);
     assert_eq!(policy.empty_segment(), None);
-    assert!(policy.miss(whole(chunk_id(2000, 0))));
+    assert!(policy.miss(whole(chunk_id(2000, 0))).is_ok());
 
     policy.released(9, 8 * CHUNK);
     assert_eq!(policy.empty_segment(), Some(9));
     assert_eq!(policy.victim(), Some(9));
     policy.remove_segment(9);
     assert_eq!(policy.victim(), Some(5));
-    assert!(policy.carry(5, chunk_id(5, 0), CHUNK));
+    assert!(policy.carry(5, whole(chunk_id(5, 0))));
     policy.remove_segment(5);
 
-    assert!(!policy.miss(whole(chunk_id(2000, 1))));
+    assert!(policy.miss(whole(chunk_id(2000, 1))).is_err());
     assert_eq!(policy.victim(), Some(0));
 }
 
@@ -183,7 +262,10 @@ fn memory_follows_what_is_resident_and_obeys_the_limit() {
     for segment in 0..100 {
         assert!(policy.add_segment(segment, Lane::Main).is_ok());
         for index in 0..2000 {
-            policy.stored(segment, chunk_id(segment, index / 2), 4096, false);
+            policy.stored(
+                segment,
+                part(chunk_id(segment, index / 2), index as u8 % 2, 1),
+            );
         }
     }
     configure(&mut policy, limits);
@@ -202,7 +284,8 @@ fn memory_follows_what_is_resident_and_obeys_the_limit() {
 fn history_survives_a_resize() {
     let mut policy = idle_cache::<Heap>();
     let before = policy.memory();
-    chunks_of(2000).for_each(|chunk| assert!(!policy.miss(whole(chunk))));
+    chunks_of(2000).for_each(|chunk| assert!(policy.miss(whole(chunk)).is_err()));
+    pass_time(&mut policy);
     let tight = Limits {
         memory_limit: before / 3,
         ..FULL
@@ -211,14 +294,15 @@ fn history_survives_a_resize() {
     assert!(policy.memory() <= before / 3);
     configure(&mut policy, FULL);
     assert_eq!(policy.memory(), before);
-    chunks_of(2000).for_each(|chunk| assert!(policy.miss(whole(chunk))));
+    chunks_of(2000).for_each(|chunk| assert!(policy.miss(whole(chunk)).is_ok()));
 }
 
 // Readers wait for each step.
 #[test]
 fn history_is_resized_in_small_steps_that_keep_it_whole() {
     let mut policy = idle_cache::<Heap>();
-    chunks_of(2000).for_each(|chunk| assert!(!policy.miss(whole(chunk))));
+    chunks_of(2000).for_each(|chunk| assert!(policy.miss(whole(chunk)).is_err()));
+    pass_time(&mut policy);
     let resize = |policy: &mut Policy<Heap>| {
         let mut before = policy.memory();
         while policy.fit() {
@@ -227,18 +311,16 @@ fn history_is_resized_in_small_steps_that_keep_it_whole() {
         }
         before
     };
-    // Stored over and over, these make the cache look large and push nothing out of the history.
+    // As they are never read, these make the cache look large and push nothing out of the history.
     assert!(policy.add_segment(SEGMENTS, Lane::Main).is_ok());
-    let chunk = chunk_id(SEGMENTS, 0);
-    for _ in 0..100_000 {
-        policy.stored(SEGMENTS, chunk, 1, false);
-        policy.carry(SEGMENTS, chunk, 1);
+    for index in 0..100_000 {
+        policy.stored(SEGMENTS, part(chunk_id(SEGMENTS, index), 0, 1));
     }
     assert!(resize(&mut policy) > 4 << 20);
-    (chunks_of(2000).take(4)).for_each(|chunk| assert!(policy.miss(whole(chunk))));
+    (chunks_of(2000).take(4)).for_each(|chunk| assert!(policy.miss(whole(chunk)).is_ok()));
     policy.remove_segment(SEGMENTS);
     assert!(resize(&mut policy) < 1 << 18);
-    (chunks_of(2000).skip(4)).for_each(|chunk| assert!(policy.miss(whole(chunk))));
+    (chunks_of(2000).skip(4)).for_each(|chunk| assert!(policy.miss(whole(chunk)).is_ok()));
 }
 
 /// Has room for a table of a few segments, and none for a history.
@@ -269,15 +351,14 @@ fn any_sequence_of_calls_keeps_track_of_the_sealed_segments() {
         for _ in 0..5000 {
             // Small, huge and everything between.
             let [a, b, c] = [(); 3].map(|()| rng.u64(..) >> rng.u32(..64));
-            let (segment, chunk) = (rng.u32(..24), chunk_id(0, rng.u64(..50)));
+            let (segment, chunk) = (rng.u32(..60), chunk_id(0, rng.u64(..50)));
             let lane = [Lane::Main, Lane::Probation][rng.usize(..2)];
             let access = Access {
                 chunk,
-                first_block: a as u16,
-                blocks: b as u16,
+                first_block: a as u8,
                 bytes: c as u32,
             };
-            match rng.u32(..13) {
+            match rng.u32(..14) {
                 0 => policy.configure(Limits {
                     capacity: a,
                     segment_size: b,
@@ -286,14 +367,11 @@ fn any_sequence_of_calls_keeps_track_of_the_sealed_segments() {
                 }),
                 1 => policy.hit(access, segment),
                 2 => _ = policy.miss(access),
-                3 => policy.insist(chunk),
-                4 => {
-                    let unit = policy.unit_at(chunk, access.first_block);
-                    policy.placement(unit);
-                }
-                5 => policy.stored(segment, chunk, access.bytes, rng.bool()),
+                3 => policy.insist(access),
+                4 => _ = policy.placement(access),
+                5 => policy.stored(segment, access),
                 6 => policy.released(segment, access.bytes),
-                7 => _ = policy.carry(segment, chunk, access.bytes),
+                7 => _ = policy.carry(segment, access),
                 8 => {
                     assert!(policy.add_segment(segment, lane).is_ok());
                     is_sealed.insert(segment, false);
@@ -307,6 +385,7 @@ fn any_sequence_of_calls_keeps_track_of_the_sealed_segments() {
                     is_sealed.remove(&segment);
                 }
                 11 => _ = policy.fit(),
+                12 => policy.set_budget(Share::new(a, b)),
                 _ => match policy.victim() {
                     None => assert!(is_sealed.values().all(|sealed| !sealed)),
                     Some(victim) => {

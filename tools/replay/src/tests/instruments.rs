@@ -49,6 +49,31 @@ fn baselines_on_a_loop_of_three_in_a_cache_of_two() {
 }
 
 #[test]
+fn s3_fifo_keeps_what_is_read_again_through_a_scan() {
+    let (hot, scan) = (
+        || (0..8).map(|block| (0, block)),
+        |file| (0..40).map(move |block| (file, block)),
+    );
+    // The first scan fills the cache. The hot set then comes back from the ghost queue.
+    let reads = scan(1)
+        .chain(hot())
+        .chain(hot())
+        .chain(hot())
+        .chain(scan(2));
+    let mut trace = single_blocks(reads);
+    trace.begin_phase("again");
+    hot().for_each(|(file, block)| {
+        trace.push(Read {
+            file,
+            blocks: block..block + 1,
+        })
+    });
+    let pieces = Pieces::new(&trace);
+    assert_eq!(pieces.s3_fifo(20)[1], 8);
+    assert_eq!(pieces.lru(20), [16, 0]);
+}
+
+#[test]
 fn pieces_stand_for_their_blocks() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut trace = Trace::default();

@@ -4,11 +4,13 @@
 
 use crate::baseline::Pieces;
 use crate::cache::{self, Outcome};
-use crate::percent;
-use crate::trace::{Trace, BLOCK, KIB, MIB};
+use crate::report::percent;
+use crate::trace::{Phase, Trace, BLOCK, KIB, MIB};
 use crate::workload::{Generator, Shape, Workload};
 
 const CACHE: u64 = 200 * MIB;
+/// The data that it holds.
+const USABLE: u64 = 193 * MIB;
 
 #[derive(Clone, Copy, Debug)]
 struct Setup {
@@ -53,6 +55,8 @@ const SETUPS: [Setup; 5] = [
 enum Row {
     NewSet(u32),
     Scan(u32),
+    Restart,
+    Records,
     Epochs,
     Shuffled,
     BigFile,
@@ -65,13 +69,15 @@ impl Row {
         match self {
             Row::NewSet(passes) => generator.change_of_set((400, passes), 50),
             Row::Scan(passes) => generator.scan(passes),
+            Row::Restart => generator.add(Workload::Restart),
+            Row::Records => generator.add(Workload::Records),
             Row::Epochs => generator.add(Workload::Epochs),
             Row::Shuffled => generator.add(Workload::Shuffled),
             Row::BigFile => generator.add(Workload::BigFile),
             Row::Move(passes) => generator.change_of_set((150, passes), 150),
         }
         match self {
-            Row::NewSet(_) | Row::Scan(_) | Row::Move(_) => (1, 90.0),
+            Row::NewSet(_) | Row::Scan(_) | Row::Restart | Row::Records | Row::Move(_) => (1, 90.0),
             Row::Epochs | Row::Shuffled => (1, 65.0),
             Row::BigFile => (2, 35.0),
         }
@@ -100,7 +106,14 @@ impl Setup {
     }
 
     fn replay(self, trace: &Trace) -> Outcome {
-        let outcome = cache::replay(trace, CACHE, self.fill_delay);
+        let outcome = cache::replay(
+            trace,
+            cache::Setup {
+                size: CACHE,
+                write_budget: 0,
+                fill_delay: self.fill_delay,
+            },
+        );
         assert!(2 * outcome.carried_blocks <= outcome.filled_blocks);
         outcome
     }
@@ -125,7 +138,8 @@ impl Setup {
     }
 }
 
-/// Checks that Larder's hit rate less LRU's exceeds `points`, for small and for large files.
+/// Checks that Larder's hit rate less LRU's exceeds `points`, for small and for large files, and
+/// that it writes at most a tenth more.
 fn check_against_lru(points: f64, name: &str, workload: impl Fn(&mut Generator)) {
     for files in [SMALL_FILES, MIXED_FILES] {
         // The page cache would serve a repeat that came before the fill.
@@ -140,8 +154,18 @@ fn check_against_lru(points: f64, name: &str, workload: impl Fn(&mut Generator))
             let last = trace.phases.len() - 1;
             percent(hits[last], trace.phases[last].blocks())
         };
-        let larder = last_phase(setup.replay(&trace).hits);
-        let lru = last_phase(Pieces::new(&trace).lru(CACHE / BLOCK));
+        let (larder, pieces) = (setup.replay(&trace), Pieces::new(&trace));
+        let read: u64 = trace.phases.iter().map(Phase::blocks).sum();
+        let lru_writes = read - pieces.lru(USABLE / BLOCK).iter().sum::<u64>();
+        let writes = percent(larder.written_bytes / BLOCK, lru_writes);
+        assert!(
+            writes <= 110.0,
+            "{name}, {setup:?}: {writes:.0}% of LRU's writes"
+        );
+        let (larder, lru) = (
+            last_phase(larder.hits),
+            last_phase(pieces.lru(CACHE / BLOCK)),
+        );
         assert!(
             larder - lru > points,
             "{name}, {setup:?}: {larder:.1}% to LRU's {lru:.1}%"
@@ -151,7 +175,13 @@ fn check_against_lru(points: f64, name: &str, workload: impl Fn(&mut Generator))
 
 #[test]
 fn each_row_from_an_empty_cache() {
-    let longer = [Row::NewSet(3), Row::Scan(2), Row::Scan(3)];
+    let longer = [
+        Row::NewSet(3),
+        Row::Scan(2),
+        Row::Scan(3),
+        Row::Restart,
+        Row::Records,
+    ];
     for setup in SETUPS {
         let rows = table(1).into_iter().chain(longer);
         for row in rows.chain((2..=5).map(Row::Move)) {
@@ -179,6 +209,58 @@ fn each_row_after_each_other() {
             SMALL_FILES.check(&[first, second]);
         }
     }
+}
+
+#[test]
+fn a_hot_set_survives_a_restart_and_a_scan_whatever_came_before() {
+    for before in [
+        Workload::Epochs,
+        Workload::Zipf,
+        Workload::Recent,
+        Workload::Batches,
+    ] {
+        let mut generator = SMALL_FILES.generator();
+        generator.add(before);
+        SMALL_FILES.check_after(generator, &[Row::Restart]);
+    }
+}
+
+/// The hit rate of a workload's last phase, in a cache of any size.
+fn last_rate(workload: Workload, size: u64) -> f64 {
+    let mut generator = Generator::new(Shape {
+        cache_size: size,
+        file_sizes: MIB..=MIB,
+        read_ahead: MIB,
+        seed: 7,
+    });
+    generator.add(workload);
+    let setup = cache::Setup {
+        size,
+        write_budget: 0,
+        fill_delay: MIB,
+    };
+    let (trace, last) = (&generator.trace, generator.trace.phases.len() - 1);
+    percent(
+        cache::replay(trace, setup).hits[last],
+        trace.phases[last].blocks(),
+    )
+}
+
+#[test]
+fn the_largest_segments_do_as_well_as_small_ones() {
+    for workload in [Workload::Scan, Workload::Shuffled, Workload::Move] {
+        let [small, large] = [CACHE, 16 << 30].map(|size| last_rate(workload, size));
+        assert!(
+            large > small - 3.0,
+            "{workload:?}: {large:.1}% to {small:.1}%"
+        );
+    }
+}
+
+// There are far more of them than the history has room for at first.
+#[test]
+fn records_move_into_a_cache_of_large_files() {
+    assert!(last_rate(Workload::Records, 1 << 30) >= 90.0);
 }
 
 #[test]

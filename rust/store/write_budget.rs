@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The limit on what is written in a day.
+//!
+//! Each write adds to the budget's use, which falls again by one budget a day. Nothing is refused
+//! here: the policy asks how much is left.
+
+use super::{format::Spending, policy::Share};
+use crate::platform::{
+    atomic::{Atomic, Relaxed},
+    prelude::*,
+    wall_seconds,
+};
+
+const DAY: u64 = 24 * 60 * 60;
+/// The use is saved each time that this part of the budget has been written, so a crash renews no
+/// more. Saving is a write too, which sets the least amount.
+const SAVE_SHARE: u64 = 64;
+const LEAST_SAVE: u64 = 1 << 20;
+
+struct Account {
+    current: Spending,
+    /// What the writer is to have on the disk.
+    saved: Spending,
+    unsaved_bytes: u64,
+}
+
+pub(crate) struct WriteBudget {
+    /// Bytes a day. While it is 0, the account stands still and is not locked.
+    limit: Atomic<u64>,
+    account: Mutex<Account>,
+}
+
+impl WriteBudget {
+    pub(super) fn new(limit: u64, saved: Spending) -> Result<Self, AllocError> {
+        Ok(Self {
+            limit: Atomic::new(limit),
+            account: new_mutex!(Account {
+                current: saved,
+                saved,
+                unsaved_bytes: 0,
+            })?,
+        })
+    }
+
+    pub(super) fn limit(&self) -> u64 {
+        self.limit.load(Relaxed)
+    }
+
+    pub(super) fn set_limit(&self, limit: u64) {
+        // The time so far counts at the old rate.
+        self.with(|_| ());
+        self.limit.store(limit, Relaxed);
+    }
+
+    /// More than the limit, if data that cannot be refused has overdrawn it.
+    pub(super) fn used(&self) -> u64 {
+        self.with(|account| account.current.used).unwrap_or(0)
+    }
+
+    /// The part that is left once `pending` bytes are written too.
+    pub(super) fn left(&self, pending: u64) -> Share {
+        let left = |&mut Account { current, .. }: &mut Account| {
+            let spent = current.used.saturating_add(pending);
+            Share::new(current.limit.saturating_sub(spent), current.limit)
+        };
+        self.with(left).unwrap_or(Share::ALL)
+    }
+
+    pub(super) fn spend(&self, bytes: u64) {
+        self.with(|account| {
+            account.current.used = account.current.used.saturating_add(bytes);
+            account.unsaved_bytes = account.unsaved_bytes.saturating_add(bytes);
+            if account.unsaved_bytes >= LEAST_SAVE.max(account.current.limit / SAVE_SHARE) {
+                (account.saved, account.unsaved_bytes) = (account.current, 0);
+            }
+        });
+    }
+
+    /// Brings [`Self::to_save`] up to date.
+    pub(super) fn close(&self) {
+        self.with(|account| {
+            if core::mem::take(&mut account.unsaved_bytes) > 0 {
+                account.saved = account.current;
+            }
+        });
+    }
+
+    pub(super) fn to_save(&self) -> Spending {
+        self.account.lock().saved
+    }
+
+    /// Runs `action` on the account as it stands now, if there is a limit.
+    fn with<T>(&self, action: impl FnOnce(&mut Account) -> T) -> Option<T> {
+        let limit = Some(self.limit()).filter(|&limit| limit > 0)?;
+        let (account, now) = (&mut *self.account.lock(), wall_seconds());
+        let current = &mut account.current;
+        let seconds = u64::from(now.saturating_sub(current.time));
+        let renewed = seconds.saturating_mul(limit) / DAY;
+        // A small budget takes more than a second to renew a byte.
+        if renewed > 0 || now < current.time {
+            (current.used, current.time) = (current.used.saturating_sub(renewed), now);
+        }
+        // What was within a larger budget must not take weeks to pay off.
+        if limit < core::mem::replace(&mut current.limit, limit) {
+            current.used = current.used.min(limit);
+        }
+        Some(action(account))
+    }
+}

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The write budget, by the disk's own count of bytes."""
+
+from pathlib import Path
+
+from harness import MiB, commit, run, test
+from tests.workload import FileSet
+
+SIZE = 100 * MiB
+PARAMETER = Path("/sys/module/larder/parameters/write_budget")
+
+
+@test(timeout=600, vm="--cpus 1")
+def churn_stays_within_the_budget_across_a_restart(g):
+    g.cache.load(size=SIZE, write_budget="200M")
+    share = g.share("nfs3")
+    disk, local = g.disk.counters(), []
+    for number in range(5):
+        files = FileSet(share, f"file{number}", 1, 80 * MiB).create()
+        local += [files.local_share(g.cache) for _ in range(4)]
+        if number == 1:
+            used = g.cache.stats()["write_budget_used"]
+            share.unmount()
+            g.cache.reload(size=SIZE, write_budget="200M")
+            share.mount()
+            assert g.cache.stats()["write_budget_used"] >= used - MiB > 80 * MiB
+    commit()
+    written, stats = (g.disk.counters() - disk).written_bytes, g.cache.stats()
+    print(f"wrote {written / MiB:.1f} MiB; local:", *(f"{share:.0%}" for share in local))
+    assert written <= 220 * MiB
+    assert min(local[1:4]) == 1 and sum(local[4:]) > 1
+    assert stats["write_budget"] == 200 * MiB
+    assert 0.95 * written <= stats["write_budget_used"] <= written
+    assert 0 < stats["declined_budget_bytes"] <= stats["declined_bytes"]
+
+
+@test()
+def a_spent_budget_lets_warming_and_drops_through(g):
+    g.cache.load(size=SIZE)
+    share = g.share("nfs3")
+    old, new, warmed = (FileSet(share, name, 4, MiB).create() for name in ("old", "new", "warmed"))
+    old.read()
+    commit()
+    PARAMETER.write_text("1M")
+    before = g.cache.stats()
+    run("larderctl", "warm", share.path / "warmed")
+    assert warmed.read() == 0
+    assert [new.read(), new.read()] == [new.bytes] * 2
+    commit()
+    change = g.cache.since(before)
+    assert change["declined_budget_bytes"] == 2 * new.bytes
+    assert change["written_bytes"] > warmed.bytes
+    assert g.cache.stats()["write_budget_used"] >= warmed.bytes
+
+    run("larderctl", "evict", share.path / "old")
+    share.unmount()
+    g.cache.reload(size=SIZE, write_budget="1M")
+    share.mount()
+    assert [old.read(), old.read(), warmed.read()] == [old.bytes, old.bytes, 0]
+    PARAMETER.write_text("0")
+    assert [new.read(), new.read()] == [new.bytes, 0]
