@@ -2,10 +2,11 @@
 """larderctl status, top and metrics, all run without root."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
-from harness import MiB, drop_caches, run, test, wait_for
+from harness import MiB, commit, drop_caches, run, test, wait_for
 from tests.access import wait_for_reads
 from tests.larderctl import (
     NOBODY,
@@ -19,6 +20,7 @@ from tests.larderctl import (
     report,
     start,
 )
+from tests.workload import Zeros
 
 
 def assert_not_cached(share, reason, advice):
@@ -173,3 +175,25 @@ def metrics_agree_with_the_module(g):
         "larder_mount_miss_bytes_total": str(MiB),
     }
     assert "larder_up" in [family["name"] for family in report("metrics")]
+
+
+@test()
+def the_write_budget_shows_with_what_it_declined(g):
+    start(g, "--size", "100M", "--write-budget", "16M")
+    Zeros(g.share("nfs3"), "flood", 4, 8 * MiB).create().read()
+    commit()
+    stats = g.cache.stats()
+    declined = stats["declined_budget_bytes"]
+    assert stats["write_budget"] == 16 * MiB and 14 * MiB <= declined < 32 * MiB
+
+    text = ctl("status").stdout
+    assert re.search(r"Writes:  [\d.]+ MiB used of a budget of 16.00 MiB a day", text)
+    assert f"{declined / MiB:.2f} MiB to stay within the write budget" in text
+    metrics = {family["name"]: family["samples"][0]["value"] for family in report("metrics")}
+    assert metrics["larder_declined_budget_bytes_total"] == declined
+    assert MiB < metrics["larder_write_budget_used_bytes"] <= 18 * MiB
+    assert metrics["larder_write_budget_bytes"] == 16 * MiB
+    assert "write_budget" in [finding["code"] for finding in report("doctor")["findings"]]
+
+    start(g, "--size", "100M")
+    assert "Writes:" not in ctl("status").stdout
