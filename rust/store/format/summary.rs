@@ -141,10 +141,7 @@ impl SummaryPage {
     }
 
     /// For each sector of the page, its contents if they are sound.
-    pub(crate) fn sectors<'a>(
-        self,
-        bytes: &'a [u8],
-    ) -> impl Iterator<Item = Option<SummaryPart<'a>>> {
+    pub(crate) fn sectors(self, bytes: &[u8]) -> impl Iterator<Item = Option<SummaryPart<'_>>> {
         let parse = move |(index, sector)| {
             let mut fields = Decoder::verified(sector, self.sector_seed(index))?;
             let (sequence, source) = (fields.u64()?, fields.u64()?);

@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """A cached file that changes is never served stale, and is cached again afterwards."""
 
+import ctypes
 import mmap
 import os
 
-from harness import PROTOCOLS, assert_same, drop_caches, pattern, run, test, wait_for
+from harness import PROTOCOLS, assert_same, drop_caches, pattern, test, wait_for
 from tests import edits
 from tests.access import PAGE, forget_pages, opened
 
 SIZE = 400_000
+PUNCH_HOLE, ZERO_RANGE = 0x03, 0x10
 
 
 class EditedFiles:
@@ -91,15 +93,16 @@ def through_the_client(g, protocol):
 
 @test(each=["nfs4.2", "smb"], debug=["nfs4.2"])
 def by_fallocate(g, protocol):
-    """Under a delegation of the file's times, nfsd changes none of its attributes for this."""
+    """If the file is open only for writing, nfsd changes none of its attributes for this."""
     g.cache.load()
     share = g.share(protocol)
-    for mode in ("--punch-hole", "--zero-range"):
+    for mode in (PUNCH_HOLE, ZERO_RANGE):
         for then in (lambda: None, share.remount, g.cache.reload):
             contents, file = share.put("file", SIZE), share.path / "file"
             share.remount()
             assert g.fill(share, "file") == SIZE
-            run("fallocate", mode, "--offset", PAGE, "--length", 2 * PAGE, file)
+            with opened(file, os.O_WRONLY) as fd:
+                assert ctypes.CDLL(None).fallocate(fd, mode, *map(ctypes.c_long, (PAGE, 2 * PAGE))) == 0
             then()
             with opened(file) as fd:
                 forget_pages(fd)

@@ -170,7 +170,9 @@ def volumes_match_mounts(g):
         (row,) = (row for row in volumes() if row["dev"] == device(share.path))
         figures = {row[name] for name in ("cached_bytes", "hit_bytes", "miss_bytes")}
         assert (row["mounted"], row["objects"], figures) == ("yes", "1", {str(size)})
-        assert row["key"] in Path("/proc/fs/fscache/volumes").read_text().split()
+        # The key is fscache's, with the fields for mount options left empty.
+        key = ",".join(re.escape(field) or "[^,]*" for field in row["key"].split(","))
+        assert re.search(rf" {key}$", Path("/proc/fs/fscache/volumes").read_text(), re.M)
     stats = g.cache.stats()
     for name in ("objects", "hit_requests", "miss_requests"):
         assert sum(int(row[name]) for row in volumes()) == stats[name]

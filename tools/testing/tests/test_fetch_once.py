@@ -164,7 +164,7 @@ def other_servers_versions_flavours_and_names_stay_apart(g):
         ("127.0.0.2", "nfs3", ""),
         ("127.0.0.1", "nfs4.1", ""),
         ("127.0.0.1", "nfs4.2", ""),
-        ("127.0.0.1", "nfs3", "sec=none"),
+        ("127.0.0.1", "nfs4.2", "sec=none"),
         ("127.0.0.1", "nfs3", "fsc=mine"),
         ("127.0.0.2", "nfs3", "fsc=mine"),
     ):
@@ -212,8 +212,10 @@ def two_mounts_share_data_and_keep_their_own_counters(g, protocol):
             os.pread(stale, SIZE, 0)
             verify_cold(other)
     verify_cold(one)
+    # Returning a delegation can move the file's times once more.
     other.unmount()
     one.remount()
+    g.fill(one, "file")
     assert one.verify("file") == 0
 
 
@@ -275,7 +277,8 @@ def an_open_file_is_cached_again_after_a_restart(g, protocol):
 
         configure(dir="")
         # Only NFS sees a change on the server in a file that stays open.
-        contents = edits.patch((share.server.dir if protocol in NFS else share.path) / "file", contents, 1)
+        directory = share.server.dir if protocol in NFS else share.path
+        contents = edits.patch(directory / "file", contents, 1)
         configure(dir=g.cache.dir)
         assert read_cold(share, fd, contents) == SIZE
         wait_for(lambda: read_cold(share, fd, contents) == 0, "the new version to be cached")

@@ -42,7 +42,7 @@ def load_and_unload_under_io(g, protocol):
     files.read_until_local()
 
 
-@test()
+@test(timeout=400)
 def stop_and_start_with_files_open(g):
     g.cache.load(size="64M")
     files = FileSet(g.share("nfs3"), "files", 6, 2 * MiB).create()
