@@ -8,7 +8,7 @@ TOOLCHAIN = $(shell grep -qs '^CONFIG_CC_IS_CLANG=y' '$(KDIR)/include/config/aut
 	echo LLVM=$(or $(LLVM),1))
 TEST_OPTIONS = $(if $(JOBS),--jobs $(JOBS)) $(if $(V),--verbose) $(if $(T),'$(T)')
 
-.PHONY: module clean demo test test-debug lint help
+.PHONY: module clean demo test test-debug test-wide lint help
 
 module: ## Build larder.ko for the kernel in KDIR, by default the running one
 	@tools/check-kernel '$(KDIR)'
@@ -19,13 +19,16 @@ clean: ## Remove what that build made
 	rm -rf build
 
 demo: ## Boot a virtual machine and cache a source tree read over NFS
-	@tools/testing/vm --source-tree --extra-disk 4G -c 'python3 -m demo'
+	@tools/testing/vm --kernel stock --source-tree --extra-disk 4G -c 'python3 -m demo'
 
 test: ## Run the tests; T=name picks some, V=1 shows output, JOBS=1 limits guests
 	@tools/testing/run-tests $(TEST_OPTIONS)
 
 test-debug: ## Run the marked tests under KASAN, lockdep and kmemleak
 	@tools/testing/run-tests --kernel debug $(TEST_OPTIONS)
+
+test-wide: ## Run the tests with other servers and filesystems, on Debian's kernel
+	@tools/testing/run-tests --wide $(TEST_OPTIONS)
 
 lint: ## Run clippy, rustfmt, shellcheck, ruff, mypy and docutils; L=name picks some
 	@tools/testing/lint $(L)

@@ -4,7 +4,7 @@
 import importlib
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,9 +26,23 @@ class Case:
     debug: bool
     debug_only: bool
     stock: bool
+    wide: bool
 
 
 _cases: dict[str, Case] = {}
+
+
+def _add(case: Case) -> None:
+    if case.name in _cases:
+        raise ValueError(f"two tests are named {case.name}")
+    _cases[case.name] = case
+
+
+def _chosen(choice: bool | Iterable[str], labels: set[str]) -> set[str]:
+    chosen = set(labels if choice else ()) if isinstance(choice, bool) else set(choice)
+    if unknown := chosen - labels:
+        raise ValueError(f"each lacks the labels {sorted(unknown)}")
+    return chosen
 
 
 def test(
@@ -40,6 +54,8 @@ def test(
     debug: bool | Iterable[str] = False,
     debug_only: bool = False,
     stock: bool = True,
+    wide: bool = False,
+    xfs: bool | Iterable[str] = False,
 ) -> Callable[[Function], Function]:
     """Declare a test, which is called with a Guest and named FILE.FUNCTION.
 
@@ -51,24 +67,24 @@ def test(
     debug: run it on the debug kernel too; or the labels of the cases to run there.
     debug_only: it needs the debug kernel, where it runs if it is named or has debug too.
     stock: false if it needs something that Debian's kernel lacks.
+    wide: it is part of make test-wide instead of make test.
+    xfs: add the wide case NAME.xfs, with the cache on XFS; or the labels to do that for.
     """
     variants: dict[str, tuple[object, ...]] = {"": ()}
     if each is not None:
         labelled = each if isinstance(each, Mapping) else {value: value for value in each}
         variants = {str(label): (value,) for label, value in labelled.items()}
-    on_debug = set(variants if debug else ()) if isinstance(debug, bool) else set(debug)
-    if unknown := on_debug - set(variants):
-        raise ValueError(f"debug names labels that each lacks: {sorted(unknown)}")
+    on_debug, on_xfs = (_chosen(labels, set(variants)) for labels in (debug, xfs))
 
     def declare(function: Function) -> Function:
         file = function.__module__.rpartition(".")[2].removeprefix("test_")
         for label, arguments in variants.items():
             name = ".".join(filter(None, [file, function.__name__, re.sub(r"\s", "_", label)]))
-            if name in _cases:
-                raise ValueError(f"two tests are named {name}")
-            _cases[name] = Case(
-                name, function, arguments, timeout, vm, alone, label in on_debug, debug_only, stock
-            )
+            kernels = (label in on_debug, debug_only, stock, wide)
+            case = Case(name, function, arguments, timeout, vm, alone, *kernels)
+            _add(case)
+            if label in on_xfs:
+                _add(replace(case, name=f"{name}.xfs", vm=f"{vm} --append CACHE_FS=xfs", wide=True))
         return function
 
     return declare

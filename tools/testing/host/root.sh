@@ -106,6 +106,7 @@ missing_packages() {
 	printf '%s\n' "$@" | grep -vxFf <(cat "$ROOT/.packages" 2>/dev/null) || true
 }
 
+# A name that starts with "unpack:" gets its programs and its dependencies, but is not installed.
 install_packages() {
 	local missing
 	mapfile -t missing < <(missing_packages "$@")
@@ -113,17 +114,23 @@ install_packages() {
 	say "installing ${#missing[@]} packages in the build root"
 	# The first two commands finish an interrupted run. Nothing is upgraded
 	# needlessly, as a new compiler would not match the kernels already built.
-	logged "$CACHE/logs/packages" change_root sh -ec '
+	# shellcheck disable=SC2016
+	logged "$CACHE/logs/packages" change_root --chdir /tmp sh -ec '
 		dpkg --configure -a || true
 		apt-get update
 		apt-get -y --fix-broken install
-		apt-get -y --no-upgrade install "$@"
+		apt-get -y --no-upgrade --no-remove install $(printf "%s\n" "$@" | grep -v ^unpack:)
+		for name in $(printf "%s\n" "$@" | sed -n "s/^unpack://p"); do
+			apt-get download "$name"
+			apt-get -y --no-upgrade --no-remove satisfy "$(dpkg-deb --field "$name"_*.deb Depends)"
+			dpkg-deb --fsys-tarfile "$name"_*.deb | tar -x -C / --keep-directory-symlink ./usr
+		done
 		apt-get clean' sh "${missing[@]}"
 	printf '%s\n' "${missing[@]}" >>"$ROOT/.packages"
 }
 
 # ensure_root [LIST...]: make the root, with the packages of config/LIST.packages.
-# By default all the lists are installed.
+# By default those are build and test.
 ensure_root() {
 	local list packages=()
 	(($#)) || set -- build test

@@ -26,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
         help="parts of test names, or kunit[.SUITE[.CASE]], or cargo[.CRATE[.TEST]]",
     )
     parser.add_argument("--kernel", default="test", help="test (default), debug or stock")
+    parser.add_argument("--wide", action="store_true", help="the tests of make test-wide")
     parser.add_argument("--jobs", type=int, help="guests at a time; by default one per core")
     parser.add_argument("--verbose", action="store_true", help="show what passing tests print")
     parser.add_argument("--list", action="store_true", help="list the guest tests and stop")
@@ -35,9 +36,9 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def choose_cases(selection: Selection, kernel: str) -> list[Case]:
+def choose_cases(selection: Selection, kernel: str, wide: bool) -> list[Case]:
     """On the debug kernel only marked cases run, unless others are asked for by name."""
-    cases = [case for case in all_cases() if selection.wants(case.name)]
+    cases = [case for case in all_cases() if case.wide == wide and selection.wants(case.name)]
     if kernel == "stock":
         cases = [case for case in cases if case.stock]
     if kernel != "debug":
@@ -55,9 +56,9 @@ def host_jobs(selection: Selection) -> list[Job]:
     return jobs + [partial(units.run_host_script, n, s) for n, s in scripts if selection.wants(n)]
 
 
-def build(kernel: str, variant: str) -> None:
+def build(*what: str) -> None:
     """Build in the foreground, so that progress and compiler errors show, and only once."""
-    command = [str(TESTING / "build"), "boot", kernel, variant]
+    command = [str(TESTING / "build"), *what]
     if subprocess.run(command, check=False).returncode:
         sys.exit("0 passed, 1 failed")
 
@@ -72,9 +73,10 @@ def main() -> int:
     # Interrupting must not wait for the queued jobs.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     arguments = parse_arguments()
-    kernel = arguments.kernel
+    # Only Debian's kernel has all the filesystems that the wide tests need.
+    kernel = "stock" if arguments.wide else arguments.kernel
     selection = Selection(tuple(filter(None, ",".join(arguments.names).split(","))))
-    cases = choose_cases(selection, kernel)
+    cases = choose_cases(selection, kernel, arguments.wide)
     if arguments.list:
         print(*(case.name for case in cases), sep="\n")
         return 0
@@ -87,10 +89,12 @@ def main() -> int:
         jobs += host_jobs(selection)
     if not jobs:
         sys.exit(f"no test for the {kernel} kernel matches {', '.join(selection.patterns)}")
+    if arguments.wide:
+        build("packages", "wide")
     if cases:
-        build(kernel, "plain")
+        build("boot", kernel, "plain")
     if suites:
-        build(kernel, "kunit")
+        build("boot", kernel, "kunit")
 
     report = Report(arguments.verbose)
     with ThreadPoolExecutor(arguments.jobs or default_jobs()) as pool:
