@@ -40,9 +40,9 @@ fn find_location(config: &Config) -> Result<Location> {
         _ if error == ENOTDIR => refuse!(error, "{dir} is not a directory"),
         _ => refuse!(error, "cannot look up {dir}: {}", Cause(error)),
     })?;
-    if !location.is_on_ext() {
+    if !location.is_on_ext_or_xfs() {
         let kind = location.filesystem_name().to_str().unwrap_or_default();
-        return Err(refuse!(EOPNOTSUPP, "{dir} is on an unsuitable filesystem ({kind}); it must be on a local ext4, ext3 or ext2"));
+        return Err(refuse!(EOPNOTSUPP, "{dir} is on an unsuitable filesystem ({kind}); it must be on a local ext4, ext3, ext2 or XFS"));
     }
     if location.is_read_only() {
         return Err(refuse!(EROFS, "{dir} is on a read-only filesystem"));

@@ -124,7 +124,8 @@ impl File {
 
     /// The disk space that the file takes.
     pub(crate) fn allocated(&self) -> u64 {
-        self.inode().allocated()
+        // SAFETY: The file is valid.
+        unsafe { bindings::larder_file_allocated(self.as_raw()) }
     }
 
     /// Whether direct I/O is under way, through any handle.

@@ -77,8 +77,7 @@ impl Inode {
 
     /// Whether this is a regular file whose page cache holds what the server holds.
     pub(crate) fn is_plain_file(&self) -> bool {
-        // SAFETY: The inode is valid.
-        self.is_regular() && !unsafe { bindings::larder_inode_is_encrypted(self.as_raw()) }
+        self.is_regular() && !self.is_encrypted()
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -86,10 +85,9 @@ impl Inode {
         unsafe { bindings::larder_inode_size(self.as_raw()) }.unsigned_abs()
     }
 
-    /// The disk space that it takes.
-    pub(super) fn allocated(&self) -> u64 {
+    pub(super) fn is_encrypted(&self) -> bool {
         // SAFETY: The inode is valid.
-        unsafe { bindings::larder_inode_allocated(self.as_raw()) }
+        unsafe { bindings::larder_inode_is_encrypted(self.as_raw()) }
     }
 
     pub(crate) fn attributes(&self) -> Attributes {

@@ -114,9 +114,10 @@ impl Location {
         self.inode().filesystem_name()
     }
 
-    /// Whether the filesystem is ext2, ext3 or ext4, which share a magic number.
-    pub(crate) fn is_on_ext(&self) -> bool {
-        self.inode().filesystem_magic() == bindings::EXT4_SUPER_MAGIC as usize
+    /// Whether the filesystem is XFS, or one of ext2, ext3 and ext4, which share a magic number.
+    pub(crate) fn is_on_ext_or_xfs(&self) -> bool {
+        let magics = [bindings::EXT4_SUPER_MAGIC, bindings::XFS_SUPER_MAGIC];
+        (magics.map(|magic| magic as usize)).contains(&self.inode().filesystem_magic())
     }
 
     pub(crate) fn is_read_only(&self) -> bool {

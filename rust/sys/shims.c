@@ -364,9 +364,14 @@ loff_t larder_inode_size(const struct inode *inode)
 	return i_size_read(inode);
 }
 
-u64 larder_inode_allocated(struct inode *inode)
+/* XFS keeps no count in the generic inode. If it cannot tell, the size is a safe guess. */
+u64 larder_file_allocated(struct file *file)
 {
-	return inode_get_bytes(inode);
+	struct kstat stat;
+
+	if (vfs_getattr_nosec(&file->f_path, &stat, STATX_BLOCKS, AT_STATX_DONT_SYNC))
+		return i_size_read(file_inode(file));
+	return stat.blocks << SECTOR_SHIFT;
 }
 
 bool larder_inode_has_writer(const struct inode *inode)

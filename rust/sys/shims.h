@@ -95,7 +95,7 @@ void larder_iter_mark_uptodate(const struct iov_iter *iter);
 umode_t larder_inode_mode(const struct inode *inode);
 bool larder_inode_is_roots(const struct inode *inode);
 loff_t larder_inode_size(const struct inode *inode);
-u64 larder_inode_allocated(struct inode *inode);
+u64 larder_file_allocated(struct file *file);
 bool larder_inode_has_writer(const struct inode *inode);
 bool larder_inode_is_encrypted(const struct inode *inode);
 bool larder_inode_is_unclean(struct inode *inode);

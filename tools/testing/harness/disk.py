@@ -25,11 +25,13 @@ class DiskCounters(NamedTuple):
 class Disk:
     """A virtio disk, such as vdb, and the filesystem on it."""
 
-    def __init__(self, name: str, path: Path, formatted: bool = False) -> None:
+    def __init__(self, name: str, path: Path, formatted: bool = False, xfs: bool = False) -> None:
         self.name = name
+        self.xfs = xfs
         self.path = path
         self.device = self.raw_device = Path("/dev") / name
         self._formatted = formatted
+        self._log_option = ""
         self._sysfs = Path("/sys/block") / name
 
     def format(self, fstype: str = "ext4", options: str = "") -> None:
@@ -37,8 +39,18 @@ class Disk:
         run("mke2fs", "-qF", "-t", fstype, "-E", "lazy_journal_init", *options.split(), self.device)
         self._formatted = True
 
+    def format_xfs(self, log_device: str = "") -> None:
+        self._log_option = log_device and f"logdev={log_device},"
+        run("mkfs.xfs", "-qf", "-l", f"{self._log_option}size=64m", self.device)
+        self._formatted = True
+
     def mount(self, options: str = "") -> None:
-        """Mount the filesystem on path, making an ext4 first if there is none."""
+        """Mount the filesystem on path, making one first if there is none."""
+        if self.xfs:
+            if not self._formatted:
+                self.format_xfs()
+            mount("xfs", self.device, self.path, f"{self._log_option}{options}".rstrip(","))
+            return
         if not self._formatted:
             self.format()
         # Zeroing inode tables in the background would spoil the counters.

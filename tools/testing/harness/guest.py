@@ -25,7 +25,8 @@ class Guest:
     def __init__(self) -> None:
         self.boot = int(os.environ.get("BOOT", "1"))
         self.log = KernelLog()
-        self.disk = Disk("vdb", Path("/mnt/cache"), formatted=self.boot > 1)
+        xfs = os.environ.get("CACHE_FS") == "xfs"
+        self.disk = Disk("vdb", Path("/mnt/cache"), formatted=self.boot > 1, xfs=xfs)
         self.server_disk = Disk("vdc", Path("/mnt/server"), formatted=self.boot > 1)
         self.cache = Larder(self.disk)
         self.cachefiles = Cachefiles(self.disk)

@@ -77,10 +77,15 @@ def disk_usage(g: Guest) -> int:
 
 
 def mount_breakable(g: Guest) -> None:
-    """Without a journal, which a failed write would abort for good, ext4 outlives I/O errors."""
+    """A filesystem outlives I/O errors only if it has no journal on the disk that fails."""
     g.disk.use_mapper()
-    g.disk.format("ext4", "-O ^has_journal -N 1024")
-    g.disk.mount("errors=continue")
+    if g.disk.xfs:
+        run("truncate", "--size", "64M", "/tmp/log")
+        g.disk.format_xfs(run("losetup", "--find", "--show", "/tmp/log").stdout.strip())
+        g.disk.mount()
+    else:
+        g.disk.format("ext4", "-O ^has_journal -N 1024")
+        g.disk.mount("errors=continue")
 
 
 @contextmanager

@@ -84,7 +84,7 @@ class Specimen:
         raise AssertionError("the damaged part is not refilled")
 
 
-@test(each=FILES)
+@test(each=FILES, xfs=["objects", "segment"])
 def while_stopped(g, name):
     specimen = Specimen(g)
     for kind in KINDS:
@@ -104,7 +104,7 @@ def while_stopped(g, name):
         specimen.stop()
 
 
-@test(each=FILES)
+@test(each=FILES, xfs=["objects", "segment"])
 def while_running(g, name):
     specimen = Specimen(g)
     fresh = FileSet(specimen.large.share, "fresh", 2, 100 * KiB).create()
@@ -199,7 +199,7 @@ def a_bad_last_block_is_stored_by_its_next_fetch(g, protocol):
     assert share.verify("file") == 0
 
 
-@test()
+@test(xfs=True)
 def whole_directory_removed_while_running(g):
     g.cache.load(size="64M")
     share = g.share("nfs3")

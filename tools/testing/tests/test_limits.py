@@ -45,7 +45,7 @@ def start_on_small_disk(g, **parameters):
     return old, new
 
 
-@test()
+@test(xfs=True)
 def size_is_a_hard_cap(g):
     g.cache.load(size="64M")
     share = g.share("nfs3")
@@ -61,7 +61,7 @@ def size_is_a_hard_cap(g):
     assert 56 * MiB < du(g) <= stats["disk_bytes"] <= stats["disk_limit"] <= 64 * MiB
 
 
-@test()
+@test(xfs=True)
 def size_changes_live(g):
     g.cache.load(size="64M")
     files = FileSet(g.share("nfs3"), "files", 8, 10 * MiB).create()
@@ -78,7 +78,7 @@ def size_changes_live(g):
         assert files.local_share(g.cache) > 0.4
 
 
-@test()
+@test(xfs=True)
 def restart_with_a_smaller_size(g):
     """The segments of a very large cache are each too big for a small one."""
     g.cache.load(size="64T")

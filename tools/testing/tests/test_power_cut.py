@@ -10,7 +10,7 @@ from tests.workload import Background, FileSet, go_cold
 PROMISED_SECONDS = 5
 
 
-@test(each=["nfs3", "smb"], alone=True, timeout=300)
+@test(each=["nfs3", "smb"], alone=True, timeout=300, xfs=["nfs3"])
 def keeps_data_and_drops(g, protocol):
     g.cache.load(size="1G")
     share = g.share(protocol)
@@ -47,7 +47,7 @@ def keeps_data_and_drops(g, protocol):
     assert late.read() == 0
 
 
-@test(alone=True)
+@test(alone=True, xfs=True)
 def in_the_midst_of_eviction(g):
     """Segments are being written, carried forward and reused when the power goes."""
     g.cache.load(size="64M")

@@ -45,7 +45,7 @@ def assert_recovers(g, *sets):
         assert files.read() == 0, files.name
 
 
-@test(each=SICKNESSES, debug=["io_errors"])
+@test(each=SICKNESSES, debug=["io_errors"], xfs=["io_errors", "write_errors", "read_only", "full"])
 def readers_carry_on(g, case):
     sickness, counter = case
     hardship.mount_breakable(g)
@@ -84,14 +84,14 @@ def read_errors_reach_no_client(g, protocol):
         assert g.cache.stats()["io_errors"] > 0
 
 
-@test()
+@test(xfs=True)
 def aborted_journal(g):
-    """ext4 gives up for good. The cache can still be stopped, and has kept its contents."""
+    """The filesystem gives up for good. The cache can still be stopped, and has kept its contents."""
     g.disk.use_mapper()
     warm, cold = start(g)
     g.disk.fail_writes()
     cold.read()
-    g.log.wait_for("Aborting journal|aborted journal")
+    g.log.wait_for("Aborting journal|aborted journal|XFS.*shut down")
     wait_for(lambda: g.cache.state() == "failing", "the state to show it")
     cold.read()
     warm.read()
@@ -103,7 +103,7 @@ def aborted_journal(g):
     cold.read_until_local()
 
 
-@test(vm="--memory 512M", timeout=400)
+@test(vm="--memory 512M", timeout=400, xfs=True)
 def frozen_with_memory_short(g):
     warm, cold = start(g, size="2G")
     run("fallocate", "--length", "200M", "/tmp/ballast")
@@ -122,7 +122,7 @@ def frozen_with_memory_short(g):
     assert_recovers(g, warm, cold)
 
 
-@test()
+@test(xfs=True)
 def stops_while_frozen(g):
     warm, cold = start(g)
     with hardship.frozen(g.disk):
@@ -133,7 +133,7 @@ def stops_while_frozen(g):
     assert warm.read() == 0
 
 
-@test()
+@test(xfs=True)
 def silent_during_a_read(g):
     g.disk.use_mapper()
     warm, cold = start(g)
@@ -151,7 +151,7 @@ def silent_during_a_read(g):
     assert_recovers(g, warm, cold)
 
 
-@test()
+@test(xfs=True)
 def silent_during_a_write(g):
     g.disk.use_mapper()
     warm, cold = start(g, memory="16M")
@@ -173,7 +173,7 @@ def silent_during_a_write(g):
     run("e2fsck", "-fn", g.disk.device)
 
 
-@test()
+@test(xfs=True)
 def filled_up_in_the_middle_of_a_commit(g):
     """The commit fails for want of space, which only culling can make."""
     warm, _ = start(g)

@@ -17,6 +17,7 @@ use std::path::Path;
 
 /// Of ext2 and ext3 too.
 const EXT4_MAGIC: rustix::fs::FsWord = 0xEF53;
+const XFS_MAGIC: rustix::fs::FsWord = 0x5846_5342;
 
 pub fn check(status: &Status) -> Vec<Finding> {
     let Some(dir) = &status.dir else {
@@ -94,11 +95,12 @@ fn check_filesystem(dir: &str) -> Vec<Finding> {
         )]
     };
     match statfs(dir) {
-        Ok(filesystem) if filesystem.f_type == EXT4_MAGIC => {
-            check_ext4(dir).unwrap_or_else(|error| vec![Finding::unchecked(&name, &error)])
+        Ok(filesystem) if [EXT4_MAGIC, XFS_MAGIC].contains(&filesystem.f_type) => {
+            check_health(dir, filesystem.f_type == EXT4_MAGIC)
+                .unwrap_or_else(|error| vec![Finding::unchecked(&name, &error)])
         }
         Ok(_) => unfit(
-            "is not on ext4, ext3 or ext2".into(),
+            "is not on ext4, ext3, ext2 or XFS".into(),
             "mount such a filesystem there, or choose another dir",
         ),
         Err(errno @ rustix::io::Errno::ACCESS) => vec![Finding::unchecked(&name, &errno.into())],
@@ -109,15 +111,19 @@ fn check_filesystem(dir: &str) -> Vec<Finding> {
     }
 }
 
-fn check_ext4(dir: &str) -> Result<Vec<Finding>> {
+/// XFS keeps no count of errors: it shuts down, and then fails every call.
+fn check_health(dir: &str, is_ext4: bool) -> Result<Vec<Finding>> {
     let dev = stat(dir)?.st_dev;
     let link = fs::read_link(format!("/sys/dev/block/{}:{}", major(dev), minor(dev)))?;
     let disk = printable(link.file_name().context("its disk has no name")?);
     let read = |path: String| fs::read_to_string(&path).context(path);
-    let errors = read(format!("/sys/fs/ext4/{disk}/errors_count"))?
-        .trim()
-        .parse()?;
-    let options = read(format!("/proc/fs/ext4/{disk}/options"))?;
+    let (mut errors, mut options) = (0, String::new());
+    if is_ext4 {
+        errors = read(format!("/sys/fs/ext4/{disk}/errors_count"))?
+            .trim()
+            .parse()?;
+        options = read(format!("/proc/fs/ext4/{disk}/options"))?;
+    }
     let mut findings = Vec::new();
     if errors > 0 {
         findings.push(Finding::problem(
