@@ -225,6 +225,17 @@ impl Home {
             _ => access.trouble.cannot("find or create", dir, error),
         })?;
         let directory = access.enter(&parent)?;
+        if state
+            .directory
+            .as_ref()
+            .is_some_and(Directory::is_encrypted)
+            && !directory.is_encrypted()
+        {
+            return Err(access.trouble.note(
+                EPERM,
+                format_args!("the encrypted directory {dir}/{DIRECTORY} has gone; stop the cache and start it again"),
+            ));
+        }
         // If it is not a new one, its files would take space that nothing accounts for.
         for name in access.list(&directory)? {
             if !state

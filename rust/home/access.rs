@@ -4,7 +4,7 @@
 
 use super::roll::{is_entry, Held};
 use crate::{
-    store::format::{FileName, DIRECTORY},
+    store::format::{FileName, DIRECTORY, TAG_NAME},
     sys::{
         cred::Credentials, directory::Directory, errno::ELOOP, file::File, location::Location,
         memory::gfp, trouble::Trouble,
@@ -13,8 +13,7 @@ use crate::{
 use core::fmt::Display;
 use kernel::{prelude::*, str::CString, sync::Arc};
 
-/// Backup programs skip a directory with this file in it, if it starts with the first line.
-const TAG_NAME: &str = "CACHEDIR.TAG";
+/// Backup programs look for the first line.
 const TAG: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55\n\
     # This directory is Larder's cache of network files. It needs no backup.\n";
 

@@ -36,6 +36,10 @@ impl Directory {
         self.0.inode().is_roots() && self.0.inode().mode() & 0o077 == 0
     }
 
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.0.inode().is_encrypted()
+    }
+
     /// Takes an exclusive `flock`, held until this is dropped, or fails with `EAGAIN`.
     pub(crate) fn try_lock(&self) -> Result {
         // SAFETY: The file is valid.

@@ -17,6 +17,8 @@ pub(crate) const MAX_FILE_SIZE: u64 = CHUNK as u64 * u32::MAX as u64;
 
 /// The directory, under the user's, that holds all the files.
 pub(crate) const DIRECTORY: &str = "larder";
+/// Backup programs skip a directory with this file in it.
+pub(crate) const TAG_NAME: &str = "CACHEDIR.TAG";
 
 /// One of the cache's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,31 +2,24 @@
 
 //! Verifying a stopped cache, with the module's own format code.
 
-#[allow(dead_code, unused_imports, reason = "the module uses the rest")]
-#[path = "../../../rust/store"]
-mod store {
-    pub mod format;
-}
 mod segment;
 #[cfg(test)]
 mod tests;
 
 use crate::output::{byte_progress, counted, printable, Exit, Report};
 use crate::platform::xxh64;
+use crate::stopped::{Directory, Place};
+use crate::store::format::{
+    FileName, ObjectRecord, PinRecord, Secret, State, Superblock, VolumeRecord,
+};
 use crate::units::human_bytes;
-use anyhow::{bail, ensure, Context, Result};
-use rustix::fs::{FlockOperation, Mode, OFlags};
-use rustix::io::Errno;
+use anyhow::{ensure, Context, Result};
+use rustix::fs::FlockOperation;
 use segment::{Coverage, Segment};
 use serde::Serialize;
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::path::{Path, PathBuf};
 use std::{cmp, fmt};
-use store::format::{
-    self, FileName, ObjectRecord, PinRecord, Secret, State, Superblock, VolumeRecord,
-};
 
 #[derive(Default, Serialize)]
 pub struct Findings {
@@ -84,62 +77,10 @@ struct Object {
 /// The live objects by slot.
 type Objects = HashMap<u32, Object>;
 
-/// The cache's directory, locked so that the module cannot start in it.
-struct Directory {
-    path: PathBuf,
-    handle: File,
-}
-
-impl Directory {
-    fn lock(dir: &Path) -> Result<Self> {
-        let inner = dir.join(format::DIRECTORY);
-        let given_inner = !inner.exists() && dir.join(FileName::Superblock.to_string()).exists();
-        let path = if given_inner { dir.to_owned() } else { inner };
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let handle = match rustix::fs::open(&path, flags, Mode::empty()) {
-            Err(Errno::NOENT) => bail!("there is no Larder cache here"),
-            Err(Errno::ACCESS) => bail!("permission denied: only root can read the cache"),
-            Err(Errno::NOTDIR) => bail!("{} is not a directory", printable(&path)),
-            result => File::from(result?),
-        };
-        match rustix::fs::flock(&handle, FlockOperation::NonBlockingLockShared) {
-            Err(Errno::WOULDBLOCK) => bail!("the cache is running; run `larderctl stop` first"),
-            result => result.context("cannot lock the cache")?,
-        }
-        Ok(Self { path, handle })
-    }
-
-    fn open(&self, name: FileName) -> io::Result<File> {
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(
-            &self.handle,
-            name.to_string(),
-            flags,
-            Mode::empty(),
-        )?);
-        if !file.metadata()?.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
-        Ok(file)
-    }
-
-    fn segment_names(&self) -> io::Result<Vec<FileName>> {
-        let mut numbers = Vec::new();
-        for entry in self.path.read_dir()? {
-            if let Some(FileName::Segment(number)) =
-                FileName::parse(entry?.file_name().as_encoded_bytes())
-            {
-                numbers.push(number);
-            }
-        }
-        numbers.sort_unstable();
-        Ok(numbers.into_iter().map(FileName::Segment).collect())
-    }
-}
-
-pub fn check(dir: &Path) -> Result<Findings> {
-    let checked = Directory::lock(dir).and_then(|directory| check_locked(&directory));
-    checked.with_context(|| printable(dir))
+pub fn check(place: &Place) -> Result<Findings> {
+    let directory = Directory::lock(place, FlockOperation::NonBlockingLockShared);
+    let checked = directory.and_then(|directory| check_locked(&directory));
+    checked.with_context(|| printable(&place.dir))
 }
 
 fn check_locked(directory: &Directory) -> Result<Findings> {

@@ -6,6 +6,7 @@ mod files;
 
 use crate::config::Overrides;
 use crate::output::printable;
+use crate::stopped::Place;
 use crate::units::{parse_cache_size, parse_interval, parse_memory};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
@@ -203,10 +204,20 @@ Examples:
     #[command(after_help = "\
 Examples:
   larderctl stop && larderctl check /var/cache/larder")]
-    Check {
-        /// The cache's directory, as given to start
-        #[arg(value_hint = ValueHint::DirPath)]
-        dir: PathBuf,
+    Check(Place),
+    /// Overwrite and remove a stopped cache
+    ///
+    /// Only the cache's own files are touched. An SSD may keep old copies of what is overwritten,
+    /// and space that the cache gave up earlier is not reached: encrypt the cache to be sure.
+    #[command(after_help = "\
+Examples:
+  larderctl stop && larderctl wipe /var/cache/larder")]
+    Wipe {
+        #[command(flatten)]
+        place: Place,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
     },
     /// Delete the data that cachefiles left, to get its space back
     ///

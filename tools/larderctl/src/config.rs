@@ -30,8 +30,8 @@ const DEFAULT_SETTLE: u32 = 35;
 /// The settings that one source gives.
 #[derive(Args, Clone, Default)]
 pub struct Overrides {
-    /// Directory for the cache, on ext4, ext3 or ext2
-    #[arg(long, value_parser = parse_dir_option, value_hint = ValueHint::DirPath)]
+    /// Directory for the cache, on ext4, ext3, ext2 or XFS
+    #[arg(long, value_parser = parse_path_option, value_hint = ValueHint::DirPath)]
     dir: Option<String>,
     /// Cap on disk use, such as 20G; 0 for none
     #[arg(long, value_parser = parse_cache_size)]
@@ -51,6 +51,9 @@ pub struct Overrides {
     /// How much each member of that group may warm and pin
     #[arg(long, value_name = "SIZE", value_parser = parse_allowance)]
     quota: Option<u64>,
+    /// Keep the cache encrypted, with the key of 64 bytes in this file
+    #[arg(long, value_name = "KEYFILE", value_parser = parse_path_option, value_hint = ValueHint::FilePath)]
+    encrypt: Option<String>,
     /// The name under which fscache knows the cache, unless mounts hold another
     #[arg(long, value_parser = parse_name)]
     tag: Option<String>,
@@ -99,14 +102,14 @@ fn parse_name(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-fn parse_dir(text: &str) -> Result<String> {
+fn parse_path(text: &str) -> Result<String> {
     ensure!(text.starts_with('/'), "the path must be absolute");
     let tidy: PathBuf = Path::new(text).components().collect();
     parse_name(&tidy.to_string_lossy())
 }
 
-fn parse_dir_option(text: &str) -> Result<String> {
-    parse_dir(
+fn parse_path_option(text: &str) -> Result<String> {
+    parse_path(
         std::path::absolute(text)?
             .to_str()
             .context("the path is not UTF-8")?,
@@ -131,6 +134,7 @@ pub struct Settings {
     fstop: u8,
     pub nocull: bool,
     pub secctx: Option<String>,
+    pub encrypt: Option<String>,
 }
 
 impl Settings {
@@ -152,6 +156,7 @@ impl Settings {
             fstop: options.fstop.or(file.fstop).unwrap_or(1),
             nocull: options.nocull.or(file.nocull).unwrap_or(false),
             secctx: options.secctx.or(file.secctx),
+            encrypt: options.encrypt.or(file.encrypt),
         })
     }
 
@@ -204,6 +209,9 @@ impl fmt::Display for Settings {
             writeln!(f, "quota {}", exact_bytes(self.quota))?;
         }
         writeln!(f, "nocull {}", if self.nocull { "yes" } else { "no" })?;
+        if let Some(key) = &self.encrypt {
+            writeln!(f, "encrypt {}", syntax::quote(key))?;
+        }
         match &self.secctx {
             Some(label) => writeln!(f, "secctx {}", syntax::quote(label)),
             None => Ok(()),

@@ -5,6 +5,7 @@
 pub mod counters;
 pub mod device;
 pub mod fscache;
+pub mod fscrypt;
 pub mod parameters;
 
 use anyhow::{Context, Result};

@@ -4,6 +4,7 @@
 
 use crate::cachefiles::OldData;
 use crate::config::{self, Overrides, Settings};
+use crate::encryption::{Key, Site, Unlocked};
 use crate::kernel::counters::Stats;
 use crate::kernel::fscache::ChosenCache;
 use crate::kernel::parameters;
@@ -37,6 +38,9 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
         adopt_fixed_settings(&mut settings, &dir)?;
     } else {
         adopt_tag_of_mounts(&mut settings)?;
+    }
+    let key = prepare_encryption(&settings, &dir)?;
+    if !already_running {
         parameters::write("tag", &settings.tag)?;
         parameters::write("secctx", settings.secctx.as_deref().unwrap_or_default())?;
     }
@@ -51,6 +55,9 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
         settings.dir.clone()
     };
     parameters::write("dir", path).context("cannot start the cache")?;
+    if let Some(key) = key {
+        key.keep();
+    }
     let stats = Stats::of_running_cache()?;
     if stats.state != "running" {
         notice(format_args!(
@@ -66,6 +73,21 @@ pub fn start(config: Option<&Path>, overrides: Overrides) -> Result<Started> {
         disk_limit: stats.get("disk_limit"),
         cachefiles_data: OldData::measure(&dir),
     })
+}
+
+fn prepare_encryption(settings: &Settings, dir: &Path) -> Result<Option<Unlocked>> {
+    let Some(path) = &settings.encrypt else {
+        ensure!(
+            !Site::open(dir).is_ok_and(|site| site.lacks_key()),
+            "the cache in {} is encrypted; name its key with the setting `encrypt KEYFILE`",
+            settings.dir
+        );
+        return Ok(None);
+    };
+    let key = Key::read(Path::new(path))?;
+    let unlocked = Site::open(dir).and_then(|site| site.unlock(&key));
+    let encrypted = unlocked.and_then(|unlocked| unlocked.encrypt_cache().map(|()| Some(unlocked)));
+    encrypted.with_context(|| format!("cannot encrypt the cache in {}", settings.dir))
 }
 
 /// Lets a start or a stop that somebody else has begun come to its end.
@@ -186,7 +208,14 @@ pub fn stop() -> Result<Stopped> {
     wait_for_transition()?;
     let was_running = Stats::read()?.is_started();
     if was_running {
+        let site = Site::open(Path::new(&parameters::read("dir")?));
         parameters::write("dir", "").context("cannot stop the cache")?;
+        if let Some((site, key)) = site
+            .ok()
+            .and_then(|site| site.own_key().map(|key| (site, key)))
+        {
+            site.remove_key(key)?;
+        }
     }
     Ok(Stopped { was_running })
 }

@@ -10,6 +10,7 @@ mod cli;
 mod config;
 mod datasets;
 mod doctor;
+mod encryption;
 mod files;
 mod kernel;
 mod lifecycle;
@@ -20,10 +21,18 @@ mod output;
 mod record;
 mod scratch;
 mod status;
+mod stopped;
 mod top;
 mod units;
 mod user;
 mod volume;
+mod wipe;
+
+#[allow(dead_code, unused_imports, reason = "the module uses the rest")]
+#[path = "../../../rust/store"]
+mod store {
+    pub mod format;
+}
 
 /// What the module's format code needs.
 mod platform {
@@ -65,7 +74,8 @@ fn run(command: Command, output: Output) -> Result<Exit> {
         }
         Command::Record(options) => record::run(&options, output),
         Command::Volume(command) => volume::run(command, output),
-        Command::Check { dir } => output.report(&check::check(&dir)?),
+        Command::Check(place) => output.report(&check::check(&place)?),
+        Command::Wipe { place, yes } => output.report(&wipe::wipe(&place, yes)?),
         Command::RemoveCachefiles { dir, dry_run } => {
             output.report(&cachefiles::remove(dir, dry_run)?)
         }

@@ -2,11 +2,11 @@
 
 //! Verifying one segment: its summary, and the data that is still live.
 
-use super::format::{
+use super::{is_zero, xxh64, Findings, Objects, Places};
+use crate::store::format::{
     FileName, Geometry, Secret, SegmentUse, SummaryEntry, SummaryPage, BLOCK, CHECKSUM,
     CHUNK_BLOCKS, SECTOR,
 };
-use super::{is_zero, xxh64, Findings, Objects, Places};
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;

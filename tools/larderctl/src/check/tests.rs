@@ -2,11 +2,12 @@
 
 //! Caches built with the format's encoders. The guest tests check ones that the module wrote.
 
-use super::format::{
+use super::*;
+use crate::store::format::{
     Geometry, Holder, PathHashes, SummaryEntry, SummaryHeader, SummaryPage, BLOCK, CHECKSUM,
 };
-use super::*;
-use std::fs;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 const SECRET: Secret = Secret(0x1234);
@@ -15,6 +16,13 @@ const END: usize = 1 << 20;
 const FILE_SIZE: u64 = 2 * BLOCK as u64 + 100;
 
 struct Cache(TempDir);
+
+fn check_in(dir: &Path) -> Result<Findings> {
+    check(&Place {
+        dir: dir.to_owned(),
+        encrypt: None,
+    })
+}
 
 /// Blocks of the only object, at the start of the segment's block `at`, plus one byte.
 fn extent(first_block: u16, blocks: u16, at: u32) -> SummaryEntry {
@@ -130,7 +138,7 @@ impl Cache {
     }
 
     fn check(&self) -> Result<Findings> {
-        check(self.0.path())
+        check_in(self.0.path())
     }
 
     fn damage(&self) -> Vec<String> {
@@ -160,7 +168,7 @@ fn spares_and_entries_of_dropped_files_are_normal() {
     );
     assert_eq!([found.volumes, found.objects, found.pinned_objects], [1; 3]);
     assert_eq!((found.segments, found.spare_segments), (2, 1));
-    assert_eq!(check(&cache.path("")).unwrap().cached_bytes, FILE_SIZE);
+    assert_eq!(check_in(&cache.path("")).unwrap().cached_bytes, FILE_SIZE);
 }
 
 #[test]

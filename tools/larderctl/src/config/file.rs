@@ -3,12 +3,12 @@
 //! What the lines of a config file mean.
 
 use super::syntax::{self, Statement};
-use super::{parse_dir, parse_name, Group, Overrides};
+use super::{parse_name, parse_path, Group, Overrides};
 use crate::units::{parse_allowance, parse_cache_size, parse_memory, parse_percent, parse_settle};
 use anyhow::{bail, ensure, Context, Result};
 use std::collections::HashMap;
 
-const SETTINGS: [&str; 16] = [
+const SETTINGS: [&str; 17] = [
     "dir",
     "tag",
     "size",
@@ -25,6 +25,7 @@ const SETTINGS: [&str; 16] = [
     "fstop",
     "nocull",
     "secctx",
+    "encrypt",
 ];
 const IGNORED: [&str; 3] = ["culltable", "resume_thresholds", "debug"];
 
@@ -75,7 +76,7 @@ impl ConfigFile {
         {
             // cachefilesd lets the last limit win, and refuses a second name.
             ensure!(
-                !matches!(keyword, "dir" | "tag" | "secctx" | "group"),
+                !matches!(keyword, "dir" | "tag" | "secctx" | "group" | "encrypt"),
                 "a different {keyword} is given on line {earlier}; keep one of them"
             );
             let notice = format!("line {number}: this {keyword} replaces that of line {earlier}");
@@ -91,9 +92,10 @@ impl ConfigFile {
         }
         let (values, plain) = (&mut self.values, statement.plain_value());
         Ok(match statement.keyword.as_str() {
-            "dir" => set(&mut values.dir, parse_dir(one_name(statement)?)?),
+            "dir" => set(&mut values.dir, parse_path(one_name(statement)?)?),
             "tag" => set(&mut values.tag, parse_name(one_name(statement)?)?),
             "secctx" => set(&mut values.secctx, parse_name(one_name(statement)?)?),
+            "encrypt" => set(&mut values.encrypt, parse_path(one_name(statement)?)?),
             "size" => set(&mut values.size, parse_cache_size(plain)?),
             "memory" => set(&mut values.memory, parse_memory(plain)?),
             "settle" => set(&mut values.settle, parse_settle(plain)?),
@@ -114,8 +116,9 @@ impl ConfigFile {
 
 /// A name may have spaces without quotes, unless what follows them looks like something else.
 fn one_name<'a>(statement: &Statement<'a>) -> Result<&'a str> {
-    // These two are common in names, as in `dir /srv/render group`.
-    let is_setting = |word: &str| SETTINGS.contains(&word) && !matches!(word, "group" | "quota");
+    // These are common in names, as in `dir /srv/render group`.
+    let is_setting =
+        |word: &str| SETTINGS.contains(&word) && !matches!(word, "group" | "quota" | "encrypt");
     let stray = |word: &&str| word.starts_with(['/', ';']) || is_setting(&word.to_lowercase());
     match statement.value.split_whitespace().skip(1).find(stray) {
         Some(word) if !statement.quoted => bail!(
