@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The cache works with the servers that people run, and with mounts that autofs makes."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from harness import MiB, assert_same, commit, drop_caches, pattern, run, test, wait_for
+from harness.peers import Ganesha, Samba, SambaReferral, network_bytes
+from harness.system import mounts, unmount
+from tests.access import forget_pages, opened
+from tests.larderctl import refusal, report
+
+PEERS = {"samba": Samba, "ganesha": Ganesha}
+SIZE = 4 * MiB + 777
+PATH = Path("/mnt/client")
+FILE = PATH / "file"
+
+
+def is_local(g, expected, flags=os.O_RDONLY, file=FILE):
+    """Read the file, and tell whether it came from the cache. Anything in between fails."""
+    with opened(file, flags) as fd:
+        forget_pages(fd)
+        before, sent = g.cache.stats(), network_bytes()
+        assert_same(os.pread(fd, 2 * SIZE, 0), expected)
+        hit, sent = g.cache.since(before)["hit_bytes"], network_bytes() - sent
+    run("sync", "--file-system", file)
+    if hit:
+        assert hit == len(expected) and sent < hit / 20
+    else:
+        assert sent >= len(expected)
+    return hit > 0
+
+
+def check_fetched_once(g, peer, contents):
+    assert not is_local(g, contents)
+    remount(peer)
+    assert is_local(g, contents)
+
+
+def remount(peer):
+    unmount(PATH)
+    commit()
+    drop_caches()
+    peer.mount(PATH)
+
+
+def status_of(path):
+    return [mount for mount in report("status")["mounts"] if mount["mountpoint"] == str(path)][-1]
+
+
+@test(each=PEERS, wide=True, alone=True, timeout=600)
+def caches_and_sees_changes(g, kind):
+    g.cache.load()
+    g.server_disk.ensure_mounted()
+    peer = kind(g.server_disk.path / "peer")
+    first, second, third = (pattern(SIZE, seed) for seed in range(3))
+    if g.boot == 1:
+        peer.put("file", first)
+        peer.mount(PATH)
+        check_fetched_once(g, peer, first)
+        status = status_of(PATH)
+        assert status["cached"] and status["cached_bytes"] == status["hit_bytes"] == SIZE
+
+        peer.put("file", second)
+        # NFS and SMB may trust a file's attributes for a moment.
+        run("stat", "--cached=never", FILE)
+        check_fetched_once(g, peer, second)
+
+        assert not is_local(g, second, os.O_RDWR)
+        with opened(FILE, os.O_RDWR) as fd:
+            assert os.pwrite(fd, third, 0) == SIZE
+            os.fsync(fd)
+        remount(peer)
+        check_fetched_once(g, peer, third)
+        unmount(PATH)
+        g.reboot()
+
+    peer.mount(PATH)
+    assert is_local(g, third)
+    unmount(PATH)
+    peer.put("file", first)
+    peer.mount(PATH)
+    check_fetched_once(g, peer, first)
+    g.cache.unload()
+    unmount(PATH)
+
+
+@test(wide=True, alone=True, timeout=600)
+def behind_a_dfs_referral_data_lasts_as_long_as_its_inode(g):
+    """The client makes up its own inode numbers there, which the next mount gives to other files."""
+    g.cache.load()
+    g.server_disk.ensure_mounted()
+    peer = SambaReferral(g.server_disk.path / "peer")
+    first, second = (pattern(SIZE, seed) for seed in range(2))
+    peer.put("file", first)
+    peer.mount(PATH)
+    assert [is_local(g, first) for _ in range(2)] == [False, True]
+    assert status_of(PATH)["cached"]
+    assert "serverino" in refusal("pin", FILE)
+    assert not is_local(g, first, os.O_RDWR)
+
+    peer.put("file", second)
+    run("stat", "--cached=never", FILE)
+    assert [is_local(g, second) for _ in range(2)] == [False, True]
+    remount(peer)
+    assert not is_local(g, second)
+    unmount(PATH)
+
+
+@test(wide=True, alone=True)
+def a_mount_that_autofs_makes_keeps_its_data_when_it_expires(g):
+    g.cache.load()
+    contents, top = pattern(SIZE), Path("/mnt/auto")
+    (g.nfs.dir / "file").write_bytes(contents)
+    Path("/run/auto.map").write_text("data -fstype=nfs,vers=4.2,fsc 127.0.0.1:/\n")
+    Path("/etc/auto.master").write_text(f"{top} /run/auto.map --timeout=3600 nobind\n")
+    run("modprobe", "autofs4")
+    daemon = subprocess.Popen(["automount", "--foreground"], start_new_session=True)
+    wait_for(lambda: any(mount.fstype == "autofs" for mount in mounts()), "autofs to start")
+
+    assert report("status")["mounts"] == []
+    for is_warm in (False, True):
+        assert is_local(g, contents, file=top / "data/file") == is_warm
+        assert status_of(top / "data")["cached"]
+        unmount(top / "data")
+        # Looking must not mount it again.
+        assert report("status")["mounts"] == []
+    daemon.terminate()
+    daemon.wait()
