@@ -63,6 +63,10 @@ class Disk:
     def unmount(self) -> None:
         unmount(self.path)
 
+    def check(self) -> None:
+        """Fail if the filesystem, which must be unmounted, is damaged."""
+        run(*(("xfs_repair", "-n") if self.xfs else ("e2fsck", "-fn")), self.device)
+
     def counters(self) -> DiskCounters:
         """Requests that reached the disk since boot. Subtract two for an interval."""
         stat = [int(word) for word in (self._sysfs / "stat").read_text().split()]

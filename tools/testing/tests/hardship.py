@@ -5,7 +5,7 @@ import errno
 import os
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness import Disk, Guest, MiB, run
@@ -124,6 +124,14 @@ def free_percent(disk: Disk, unit: str) -> float:
     return 100 * status.f_ffree / status.f_files
 
 
+def take_all_space(fd: int) -> None:
+    """In ever smaller steps, because XFS grants nothing of a request that is too large."""
+    for power in range(40, 11, -1):
+        with suppress(OSError):
+            while True:
+                os.posix_fallocate(fd, os.fstat(fd).st_size, 1 << power)
+
+
 @contextmanager
 def crowded(disk: Disk, unit: str, percent_left: float) -> Iterator[None]:
     """Take "blocks" or "inodes" until so many are left; with 0, root's reserve goes too."""
@@ -136,9 +144,11 @@ def crowded(disk: Disk, unit: str, percent_left: float) -> Iterator[None]:
                 os.mknod(directory / str(number))
         else:
             left = int(status.f_blocks * percent_left / 100)
-            blocks = status.f_bavail - left if percent_left else status.f_blocks
             with open(directory / "ballast", "wb") as file:
-                os.posix_fallocate(file.fileno(), 0, blocks * status.f_frsize)
+                if percent_left:
+                    os.posix_fallocate(file.fileno(), 0, (status.f_bavail - left) * status.f_frsize)
+                else:
+                    take_all_space(file.fileno())
     except OSError as error:
         if error.errno != errno.ENOSPC:
             raise

@@ -66,7 +66,7 @@ def in_the_midst_of_eviction(g):
         sets[0].read_until_local()
         g.cache.unload()
         g.disk.unmount()
-        run("e2fsck", "-fn", g.disk.device)
+        g.disk.check()
         return
 
     def warm(generator):

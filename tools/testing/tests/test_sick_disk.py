@@ -170,7 +170,7 @@ def silent_during_a_write(g):
     assert_recovers(g, warm, cold)
     g.cache.unload()
     g.disk.unmount()
-    run("e2fsck", "-fn", g.disk.device)
+    g.disk.check()
 
 
 @test(xfs=True)
