@@ -102,7 +102,8 @@ def by_fallocate(g, protocol):
             share.remount()
             assert g.fill(share, "file") == SIZE
             with opened(file, os.O_WRONLY) as fd:
-                assert ctypes.CDLL(None).fallocate(fd, mode, *map(ctypes.c_long, (PAGE, 2 * PAGE))) == 0
+                offset, length = ctypes.c_long(PAGE), ctypes.c_long(2 * PAGE)
+                assert ctypes.CDLL(None).fallocate(fd, mode, offset, length) == 0
             then()
             with opened(file) as fd:
                 forget_pages(fd)

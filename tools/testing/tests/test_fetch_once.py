@@ -199,7 +199,10 @@ def two_mounts_share_data_and_keep_their_own_counters(g, protocol):
     wait_for(lambda: g.cache.stats()["stored_bytes"] == SIZE, "the fill")
     assert other.verify("file") == 0
     counted = [mount_status(share) for share in (one, other)]
-    assert [(mount["miss_bytes"], mount["hit_bytes"]) for mount in counted] == [(SIZE, 0), (0, SIZE)]
+    assert [(mount["miss_bytes"], mount["hit_bytes"]) for mount in counted] == [
+        (SIZE, 0),
+        (0, SIZE),
+    ]
     (volume,) = report("status")["volumes"]
     assert volume["cached_bytes"] == volume["hit_bytes"] == volume["miss_bytes"] == SIZE
 

@@ -88,7 +88,7 @@ def caches_and_sees_changes(g, kind):
 
 @test(wide=True, alone=True, timeout=600)
 def behind_a_dfs_referral_data_lasts_as_long_as_its_inode(g):
-    """The client makes up its own inode numbers there, which the next mount gives to other files."""
+    """The client makes up its own inode numbers there, and another mount reuses them."""
     g.cache.load()
     g.server_disk.ensure_mounted()
     peer = SambaReferral(g.server_disk.path / "peer")

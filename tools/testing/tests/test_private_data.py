@@ -97,7 +97,7 @@ def an_encrypted_cache_shows_no_text_and_is_locked_by_a_stop(g):
     share.remount()
     assert share.verify("file") == 0
     # Before Linux 7.3, direct I/O goes through the page cache here.
-    assert run("fincore", "-rnbo", "RES", *segment_files(g)).stdout.split() == ["0"] * len(segment_files(g))
+    assert set(run("fincore", "-rnbo", "RES", *segment_files(g)).stdout.split()) == {"0"}
     assert not is_on_disk(g, SECRET) and not is_on_disk(g, b"nfs,3.0,")
 
     ctl("stop")

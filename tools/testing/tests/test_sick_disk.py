@@ -86,7 +86,7 @@ def read_errors_reach_no_client(g, protocol):
 
 @test(xfs=True)
 def aborted_journal(g):
-    """The filesystem gives up for good. The cache can still be stopped, and has kept its contents."""
+    """The filesystem gives up for good. The cache can still stop, and keeps its contents."""
     g.disk.use_mapper()
     warm, cold = start(g)
     g.disk.fail_writes()
