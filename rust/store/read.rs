@@ -194,11 +194,12 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
             }));
         }
         // All are checked, so that one fetch from the server mends them all.
-        self.direct_runs()
-            .fold(Ok(()), |earlier: Result<(), ReadError>, run| {
-                let verified = run.verify(store, pages);
-                earlier.and(verified.map_err(|error| run.fail(store, &self.object, error)))
-            })
+        let mut result = Ok(());
+        for run in self.direct_runs() {
+            let verified = run.verify(store, pages);
+            result = result.and(verified.map_err(|error| run.fail(store, &self.object, error)));
+        }
+        result
     }
 
     /// A log scatters a file that was filled in random pieces. Reading it in order mends that.

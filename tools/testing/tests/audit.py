@@ -15,7 +15,8 @@ READ_FAILURES = ("checksum", "io", "gone", "memory")
 DROP_REASONS = ("backlog", "stale", "memory", "space", "disk")
 # These say how things stand. Everything else only counts up.
 GAUGES = """objects segments cached_bytes pending_bytes pinned_bytes pinned_limit disk_bytes
-    disk_limit memory_bytes memory_index_bytes memory_limit""".split()
+    disk_limit memory_bytes memory_index_bytes memory_limit reserved_bytes bad_segments
+    write_budget write_budget_used""".split()
 
 
 class Audit:
@@ -32,11 +33,11 @@ class Audit:
         return sum(event.number("len") for event in self.named(name, *reasons))
 
     def moved(self):
-        """The counters that changed, without those of requests."""
+        """The counters that changed, without requests, and what includes the cache's records."""
         return {
             name: change
             for name, change in self.stats.items()
-            if change and name not in GAUGES and not name.endswith("_requests")
+            if change and name not in (*GAUGES, "written_bytes") and not name.endswith("_requests")
         }
 
     def check_pairs(self):

@@ -11,6 +11,8 @@ from tests.hardship import mount_breakable, segment_files
 from tests.larderctl import UNWELL, ctl, report
 from tests.workload import FileSet
 
+MIRRORED = ("superblock", "volumes")
+
 
 def scramble(file, position):
     with open(file, "r+b", buffering=0) as handle:
@@ -36,9 +38,12 @@ def a_scrambled_sector_in_any_file_costs_little_of_pinned_data(g):
         for position in (0, (file.stat().st_size - 1) // SECTOR * SECTOR):
             configure(dir="")
             scramble(file, position)
-            if file.name.startswith(("superblock", "volumes")):
-                (damage,) = report("check", g.cache.dir, status=UNWELL)["damage"]
-                assert damage["file"] == file.name
+            if file.name.startswith(MIRRORED):
+                found = [
+                    each["file"] for each in report("check", g.cache.dir, status=UNWELL)["damage"]
+                ]
+                # The start before has mended the other copy.
+                assert [name for name in found if name.startswith(MIRRORED)] == [file.name]
             configure(dir=g.cache.dir)
             # A sector has two records, or the checksums of 256 KiB. The last of a summary is empty.
             most = 2 * files.size if file.name == "objects" or file in segments else 0

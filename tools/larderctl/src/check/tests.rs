@@ -5,6 +5,7 @@
 use super::*;
 use crate::store::format::{
     Geometry, Holder, PathHashes, SummaryEntry, SummaryHeader, SummaryPage, BLOCK, CHECKSUM,
+    DIRECTORY,
 };
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -82,7 +83,7 @@ impl Cache {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(format::DIRECTORY).join(name)
+        self.0.path().join(DIRECTORY).join(name)
     }
 
     fn write(&self, name: &str, bytes: &[u8]) {
