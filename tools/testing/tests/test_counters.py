@@ -241,4 +241,4 @@ def anyone_can_read_them_and_all_are_documented(g):
     assert paired | single | events | fields | set(latency()) <= words
     assert {word for word in words if word.startswith("larder_")} == events
     assert {word for word in words if re.fullmatch(r"[a-z]\w+_(bytes|limit)", word)} <= counters
-    assert (PROC / "volumes").read_text().splitlines()[0] in manual
+    assert set((PROC / "volumes").read_text().splitlines()[0].split()) <= words

@@ -10,13 +10,16 @@ from tests.control import PARAMETERS, configure
 DEFAULTS = {
     **{"dir": "", "size": "0", "memory": "0", "tag": "CacheFiles", "secctx": "", "nocull": "N"},
     **{"brun": "7", "bcull": "5", "bstop": "1", "frun": "7", "fcull": "5", "fstop": "1"},
-    "settle": "35",
+    **{"settle": "35", "write_budget": "0", "group": "", "quota": "0"},
 }
 # What is written, and what is read back.
 GOOD_VALUES = {
     "size": {"64M": 64 * MiB, "65536K": 64 * MiB, "3G": 3 * GiB, "64T": 64 << 40, "0": 0},
     "memory": {"16M": 16 * MiB, "20000000": 20_000_000, "1G": GiB, "0": 0},
     "settle": {"0": 0, "86400": 86400, "10s": 10},
+    "write_budget": {"500G": 500 * GiB, "0": 0},
+    "quota": {"10G": 10 * GiB, "0": 0},
+    "group": {"100": 100},
     "brun": {"99": 99, "10%": 10},
     "fstop": {"0%": 0},
     "nocull": {"1": "Y", "N": "N", "Y": "Y", "0": "N"},
@@ -25,6 +28,9 @@ BAD_VALUES = {
     "size": ("", "G", "-1", "1.5G", "100X", "100MM", "63M", "65T", "9" * 20, "16777217T"),
     "memory": ("lots", "15M", "-16M", "2G", "1T"),
     "settle": ("", "-1", "1.5", "86401", "1m", str(2**32)),
+    "write_budget": ("lots", "-1G"),
+    "quota": ("lots", "-1G"),
+    "group": ("staff", "-1", str(2**32)),
     "brun": ("100", "-1", "7%%", "%", "seven", str(2**32 + 7)),
     "nocull": ("maybe", "2"),
 }
