@@ -34,7 +34,7 @@ sandbox() {
 	done
 	as_root bwrap --die-with-parent --unshare-pid --clearenv "${options[@]}" \
 		--setenv PATH /usr/sbin:/usr/bin:/cache/venv/bin --setenv LANG C.UTF-8 \
-		--setenv HOME /tmp "$@"
+		--setenv HOME /tmp --setenv TMPDIR /tmp "$@"
 }
 
 # in_root [BWRAP_OPTION...] COMMAND...: run COMMAND with the root read-only, the
