@@ -91,7 +91,7 @@ def through_the_client(g, protocol):
     assert share.verify(*files.contents) == 0
 
 
-@test(each=["nfs4.2", "smb"], debug=["nfs4.2"])
+@test(each=["nfs4.2", "smb"])
 def by_fallocate(g, protocol):
     """If the file is open only for writing, nfsd changes none of its attributes for this."""
     g.cache.load()
