@@ -14,6 +14,7 @@
 struct nfs42_falloc_args;
 
 static struct fscache_cache *watched_cache;
+static int attach_error;
 
 static void fallocate_probe(void *unused, const struct inode *inode,
 			    const struct nfs42_falloc_args *args, int error)
@@ -26,21 +27,33 @@ static void fallocate_probe(void *unused, const struct inode *inode,
 #endif
 }
 
-static bool shows_fallocate(const struct tracepoint *point)
-{
-	return !strcmp(point->name, "nfs4_fallocate") || !strcmp(point->name, "nfs4_deallocate");
-}
+static struct {
+	const char *name;
+	bool is_attached;
+} sources[] = { { "nfs4_fallocate" }, { "nfs4_deallocate" } };
 
-static void attach(struct tracepoint *point, void *unused)
+/* @error is set on a failure, and left alone otherwise. */
+static void attach(struct tracepoint *point, void *error)
 {
-	if (shows_fallocate(point) && tracepoint_probe_register(point, fallocate_probe, NULL))
-		pr_err("larder: no memory to watch fallocate() on NFS; restart the cache\n");
+	for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
+		if (strcmp(point->name, sources[i].name))
+			continue;
+		sources[i].is_attached = !tracepoint_probe_register(point, fallocate_probe, NULL);
+		if (!sources[i].is_attached) {
+			pr_err("larder: no memory to watch fallocate() on NFS; restart the cache\n");
+			WRITE_ONCE(*(int *)error, -ENOMEM);
+		}
+	}
 }
 
 static void detach(struct tracepoint *point, void *unused)
 {
-	if (shows_fallocate(point))
+	for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
+		if (strcmp(point->name, sources[i].name) || !sources[i].is_attached)
+			continue;
 		tracepoint_probe_unregister(point, fallocate_probe, NULL);
+		sources[i].is_attached = false;
+	}
 }
 
 /* Also called for each module that is loaded when the notifier comes or goes. */
@@ -52,7 +65,7 @@ static int module_changed(struct notifier_block *block, unsigned long state, voi
 		struct tracepoint *point = tracepoint_ptr_deref(&module->tracepoints_ptrs[i]);
 
 		if (state == MODULE_STATE_COMING)
-			attach(point, NULL);
+			attach(point, &attach_error);
 		else
 			detach(point, NULL);
 	}
@@ -68,11 +81,16 @@ int larder_watch_fallocate(struct fscache_cache *cache)
 
 	if (cmpxchg(&watched_cache, NULL, cache))
 		return -EBUSY;
+	attach_error = 0;
 	error = register_tracepoint_module_notifier(&module_notifier);
-	if (error)
+	if (error) {
 		WRITE_ONCE(watched_cache, NULL);
-	else
-		for_each_kernel_tracepoint(attach, NULL);
+		return error;
+	}
+	for_each_kernel_tracepoint(attach, &attach_error);
+	error = READ_ONCE(attach_error);
+	if (error)
+		larder_unwatch_fallocate();
 	return error;
 }
 
