@@ -23,10 +23,8 @@ fn limits() -> Settings {
     settings(64 * MIB, 64 * MIB)
 }
 
-/// A stopped cache whose segments have summaries of several pages.
-fn full_of_small_files() -> Result<Arc<Medium>> {
-    let mut rig = Rig::open(Medium::new(0)?, limits())?;
-    for file in (0..FILES).map(|number| File::new(number, 0, LEN)) {
+fn fill_small_files(rig: &mut Rig, count: usize) -> Result {
+    for file in (0..count).map(|number| File::new(number, 0, LEN)) {
         rig.fill(
             &file,
             0..LEN,
@@ -34,6 +32,13 @@ fn full_of_small_files() -> Result<Arc<Medium>> {
             &filled(file.key[0], LEN as usize)?,
         )?;
     }
+    Ok(())
+}
+
+/// A stopped cache whose segments have summaries of several pages.
+fn full_of_small_files() -> Result<Arc<Medium>> {
+    let mut rig = Rig::open(Medium::new(0)?, limits())?;
+    fill_small_files(&mut rig, FILES)?;
     rig.pin(&File::new(0, 0, LEN))?;
     rig.commit();
     Ok(rig.medium)
@@ -115,14 +120,7 @@ fn an_unreadable_block_of_objects_is_not_used_again() -> Result {
     let medium = full_of_small_files()?.state.lock().cut()?;
     medium.state.lock().bad_sector = Some((FileName::Objects, 0));
     let mut rig = Rig::open(medium.clone(), limits())?;
-    for file in (0..16).map(|number| File::new(number, 0, LEN)) {
-        rig.fill(
-            &file,
-            0..LEN,
-            Lane::Main,
-            &filled(file.key[0], LEN as usize)?,
-        )?;
-    }
+    fill_small_files(&mut rig, 16)?;
     rig.commit();
     assert_eq!(lost_files(&medium)?, 0);
     Ok(())
