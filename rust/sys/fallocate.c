@@ -32,8 +32,7 @@ static struct {
 	bool is_attached;
 } sources[] = { { "nfs4_fallocate" }, { "nfs4_deallocate" } };
 
-/* @error is set on a failure, and left alone otherwise. */
-static void attach(struct tracepoint *point, void *error)
+static void attach(struct tracepoint *point, void *unused)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
 		if (strcmp(point->name, sources[i].name))
@@ -41,7 +40,7 @@ static void attach(struct tracepoint *point, void *error)
 		sources[i].is_attached = !tracepoint_probe_register(point, fallocate_probe, NULL);
 		if (!sources[i].is_attached) {
 			pr_err("larder: no memory to watch fallocate() on NFS; restart the cache\n");
-			WRITE_ONCE(*(int *)error, -ENOMEM);
+			WRITE_ONCE(attach_error, -ENOMEM);
 		}
 	}
 }
@@ -65,7 +64,7 @@ static int module_changed(struct notifier_block *block, unsigned long state, voi
 		struct tracepoint *point = tracepoint_ptr_deref(&module->tracepoints_ptrs[i]);
 
 		if (state == MODULE_STATE_COMING)
-			attach(point, &attach_error);
+			attach(point, NULL);
 		else
 			detach(point, NULL);
 	}
@@ -87,7 +86,7 @@ int larder_watch_fallocate(struct fscache_cache *cache)
 		WRITE_ONCE(watched_cache, NULL);
 		return error;
 	}
-	for_each_kernel_tracepoint(attach, &attach_error);
+	for_each_kernel_tracepoint(attach, NULL);
 	error = READ_ONCE(attach_error);
 	if (error)
 		larder_unwatch_fallocate();
