@@ -44,7 +44,7 @@ impl Stamp {
         match inode.client() {
             // It also invalidates for a mere lock or open, so its count means nothing.
             Some(Client::Nfs) => {
-                let change = attributes.nfs_change as i64;
+                let change = attributes.change as i64;
                 let fields = [
                     modified,
                     modified_ns.into(),
@@ -64,6 +64,12 @@ impl Stamp {
                         .map(u32::to_le_bytes)
                         .as_flattened(),
                 )?;
+            }
+            // Its auxiliary data is the version of the server's record of the inode. That moves
+            // without a change to the file, and the client learns of it only at its next lookup.
+            Some(Client::Ceph) => {
+                stamp.invalidations = cookie.read_aux(&mut []);
+                stamp.push(&attributes.change.to_le_bytes())?;
             }
             _ => {
                 stamp.len += cookie.aux_len();

@@ -121,11 +121,13 @@ void larder_inode_attributes(struct inode *inode, struct larder_attributes *out)
 		.ctime = inode_get_ctime(inode),
 		.size = i_size_read(inode),
 	};
+	if (inode->i_sb->s_magic == CEPH_SUPER_MAGIC)
+		out->change = inode_peek_iversion_raw(inode);
 	if (inode->i_sb->s_magic != NFS_SUPER_MAGIC)
 		return;
 	/* Before version 4, the client makes this up from the change time. */
 	if (NFS_PROTO(inode)->version == 4)
-		out->nfs_change = inode_peek_iversion_raw(inode);
+		out->change = inode_peek_iversion_raw(inode);
 	out->in_doubt = NFS_I(inode)->cache_validity &
 			(NFS_INO_INVALID_CHANGE | NFS_INO_INVALID_MTIME | NFS_INO_INVALID_SIZE);
 }

@@ -11,8 +11,8 @@ pub(crate) struct Attributes {
     /// The modification time and the change time, as seconds and nanoseconds.
     pub(crate) times: [(i64, u32); 2],
     pub(crate) size: u64,
-    /// The change attribute of NFS 4, or 0.
-    pub(crate) nfs_change: u64,
+    /// The change attribute of NFS 4 or Ceph, or 0.
+    pub(crate) change: u64,
     /// Whether NFS has marked them as possibly out of date, and has yet to ask the server.
     pub(crate) in_doubt: bool,
 }
@@ -100,7 +100,7 @@ impl Inode {
         Attributes {
             times: [raw.mtime, raw.ctime].map(|time| (time.tv_sec, time.tv_nsec as u32)),
             size: raw.size.unsigned_abs(),
-            nfs_change: raw.nfs_change,
+            change: raw.change,
             in_doubt: raw.in_doubt,
         }
     }

@@ -137,7 +137,7 @@ struct larder_attributes {
 	struct timespec64 mtime;
 	struct timespec64 ctime;
 	loff_t size;
-	u64 nfs_change;
+	u64 change;
 	bool in_doubt;
 };
 
