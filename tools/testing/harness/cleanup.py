@@ -9,7 +9,7 @@ from pathlib import Path
 from .servers import NfsServer, SmbServer
 from .system import empty_directory, mounts, run, unmount, wait_for
 
-NETWORK_FILESYSTEMS = {"nfs", "nfs4", "cifs", "smb3", "9p"}
+NETWORK_FILESYSTEMS = {"nfs", "nfs4", "cifs", "smb3", "9p", "ceph", "afs"}
 # Unmounting waits for these.
 SERVER_DAEMONS = {b"ksmbd.mountd", b"nfsdcld", b"rpc.mountd", b"rpcbind"}
 TRACING = Path("/sys/kernel/tracing")

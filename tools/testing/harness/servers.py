@@ -20,7 +20,7 @@ SMB_PORT = 445
 
 
 def is_listening(port: int) -> bool:
-    tables = "".join(Path(f"/proc/net/{name}").read_text() for name in ("tcp", "tcp6"))
+    tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
     return bool(re.search(rf":{port:04X} 0+:0000 0A ", tables))
 
 
