@@ -11,6 +11,7 @@ from typing import TypeVar
 TESTS = Path(__file__).parent.parent / "tests"
 # Given to the guest in place of a name: scan for memory that earlier cases leaked.
 LEAK_CHECK = "kmemleak"
+ARM64_KERNELS = ("arm64-4k", "arm64-64k")
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -26,7 +27,8 @@ class Case:
     debug: bool
     debug_only: bool
     stock: bool
-    wide: bool
+    # The kernel on which make test-wide runs it. Empty for the cases of make test.
+    wide_on: str
 
 
 _cases: dict[str, Case] = {}
@@ -56,6 +58,7 @@ def test(
     stock: bool = True,
     wide: bool = False,
     xfs: bool | Iterable[str] = False,
+    arm64: bool | Iterable[str] = False,
 ) -> Callable[[Function], Function]:
     """Declare a test, which is called with a Guest and named FILE.FUNCTION.
 
@@ -69,22 +72,26 @@ def test(
     stock: false if it needs something that Debian's kernel lacks.
     wide: it is part of make test-wide instead of make test.
     xfs: add the wide case NAME.xfs, with the cache on XFS; or the labels to do that for.
+    arm64: likewise, add the wide cases NAME.arm64-4k and NAME.arm64-64k.
     """
     variants: dict[str, tuple[object, ...]] = {"": ()}
     if each is not None:
         labelled = each if isinstance(each, Mapping) else {value: value for value in each}
         variants = {str(label): (value,) for label, value in labelled.items()}
-    on_debug, on_xfs = (_chosen(labels, set(variants)) for labels in (debug, xfs))
+    on_debug, on_xfs, on_arm64 = (_chosen(labels, set(variants)) for labels in (debug, xfs, arm64))
 
     def declare(function: Function) -> Function:
         file = function.__module__.rpartition(".")[2].removeprefix("test_")
         for label, arguments in variants.items():
             name = ".".join(filter(None, [file, function.__name__, re.sub(r"\s", "_", label)]))
-            kernels = (label in on_debug, debug_only, stock, wide)
+            kernels = (label in on_debug, debug_only, stock, "stock" if wide else "")
             case = Case(name, function, arguments, timeout, vm, alone, *kernels)
             _add(case)
             if label in on_xfs:
-                _add(replace(case, name=f"{name}.xfs", vm=f"{vm} --append CACHE_FS=xfs", wide=True))
+                options = f"{vm} --append CACHE_FS=xfs"
+                _add(replace(case, name=f"{name}.xfs", vm=options, wide_on="stock"))
+            for kernel in ARM64_KERNELS if label in on_arm64 else ():
+                _add(replace(case, name=f"{name}.{kernel}", wide_on=kernel))
         return function
 
     return declare

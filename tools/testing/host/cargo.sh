@@ -5,6 +5,8 @@
 
 CARGO_SOURCE=$CACHE/cargo/source
 CARGO_TARGET=$CACHE/cargo/target
+LARDERCTL=$WORK/larderctl
+RUST_TARGET=''
 
 # run_cargo CRATE SUBCOMMAND ARGUMENT...: the caller holds the lock "cargo".
 run_cargo() {
@@ -14,29 +16,35 @@ run_cargo() {
 		--setenv CARGO_TARGET_DIR "$(inside "$CARGO_TARGET")" cargo --locked "${@:2}"
 }
 
+# Print cargo's options for the guest's processor, one a line.
+target_options() {
+	:
+}
+
 # larderctl also compiles some of the module's files; its last build says which.
 larderctl_digest() {
 	local inputs=()
-	[[ ! -f $WORK/larderctl.inputs ]] || mapfile -t inputs <"$WORK/larderctl.inputs"
+	[[ ! -f $LARDERCTL.inputs ]] || mapfile -t inputs <"$LARDERCTL.inputs"
 	source_digest tools/larderctl "${inputs[@]}"
 }
 
 build_larderctl() {
-	say "building larderctl"
+	local options built=$CARGO_TARGET/$RUST_TARGET/release/larderctl
+	say "building ${LARDERCTL##*/}"
 	mkdir -p "$WORK"
-	rm -f "$WORK"/larderctl{,.stamp}
-	run_cargo larderctl build --release >&2 || return
-	tr ' ' '\n' <"$CARGO_TARGET/release/larderctl.d" |
-		sed -n "s|^$(inside "$CARGO_SOURCE")/||p" >"$WORK/larderctl.inputs"
-	cp "$CARGO_TARGET/release/larderctl" "$WORK/larderctl"
-	CHECKOUT=$CARGO_SOURCE larderctl_digest >"$WORK/larderctl.stamp"
+	rm -f "$LARDERCTL"{,.stamp}
+	mapfile -t options < <(target_options)
+	run_cargo larderctl build --release "${options[@]}" >&2 || return
+	tr ' ' '\n' <"$built.d" | sed -n "s|^$(inside "$CARGO_SOURCE")/||p" >"$LARDERCTL.inputs"
+	cp "$built" "$LARDERCTL"
+	CHECKOUT=$CARGO_SOURCE larderctl_digest >"$LARDERCTL.stamp"
 }
 
 refresh_larderctl() {
-	stamp_is "$WORK/larderctl.stamp" "$(larderctl_digest)" || locked cargo build_larderctl
+	stamp_is "$LARDERCTL.stamp" "$(larderctl_digest)" || locked cargo build_larderctl
 }
 
-# Leave a current larderctl in WORK. Most scripts do not need it, so when it does
+# Leave a current LARDERCTL. Most scripts do not need it, so when it does
 # not compile they run without it.
 ensure_larderctl() {
 	[[ -f $CHECKOUT/tools/larderctl/Cargo.toml ]] || return 0

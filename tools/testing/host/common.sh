@@ -55,6 +55,14 @@ locked() (
 	"${@:2}"
 )
 
+# beside FUNCTION COMMAND...: run both at once. It fails if either does.
+beside() {
+	"$1" &
+	local other=$!
+	"${@:2}"
+	wait "$other"
+}
+
 # logged LOG COMMAND...: run a long COMMAND with its output in LOG, showing its
 # latest line now and then, and the end of LOG if it fails.
 logged() {

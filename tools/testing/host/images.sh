@@ -18,17 +18,21 @@ root_image() {
 	printf '%s\n' "$CACHE/root-$(cat "$ROOT/.packages" "$TESTING/guest/first-init" | digest).img"
 }
 
-build_root_image() {
+# make_root_image TREE: without what only compilers and apt need.
+make_root_image() {
 	local image path hidden=()
 	image=$(root_image)
-	[[ ! -f $image ]] || return 0
 	say "making the guest's root disk"
-	for path in "$ROOT"/{usr/lib/{llvm-*,rustlib},usr/src,var/{cache,lib}/apt}; do
-		hidden+=(--tmpfs "/tree${path#"$ROOT"}")
+	for path in "$1"/{usr/lib/{llvm-*,rustlib},usr/src,var/{cache,lib}/apt}; do
+		[[ ! -d $path ]] || hidden+=(--tmpfs "/tree${path#"$1"}")
 	done
-	make_image "$image" /tree --ro-bind "$ROOT" /tree "${hidden[@]}" \
+	make_image "$image" /tree --ro-bind "$1" /tree "${hidden[@]}" \
 		--tmpfs /tree/opt --ro-bind "$TESTING/guest/first-init" /tree/opt/first-init
-	find "$CACHE" -maxdepth 1 -name 'root-*.img' ! -path "$image" -amin +60 -delete
+	find "$CACHE" -maxdepth 1 -path "${image%-*}-*.img" ! -path "$image" -amin +60 -delete
+}
+
+build_root_image() {
+	[[ -f $(root_image) ]] || make_root_image "$ROOT"
 }
 
 ensure_root_image() {

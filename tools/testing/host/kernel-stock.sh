@@ -3,6 +3,8 @@
 # Debian's own kernel, in place of the functions of kernel.sh. Its headers and source
 # are installed in the build root, and prepared by the script that the package uses.
 
+[[ $1 == stock ]] || die "there is no kernel named '$1'"
+
 STOCK=$LINUX_DIR/stock
 BOOT_MODULES=(virtio_blk ext4 overlay)
 
@@ -90,9 +92,8 @@ ensure_kernel() {
 
 # Unlike the other kernels, this one needs no unpacked source tree.
 ensure_guest() {
-	ensure_root
-	ensure_root_image
-	ensure_kernel
+	ensure_root build
+	beside ensure_guest_root ensure_kernel
 }
 
 kernel_release() {

@@ -4,6 +4,7 @@
 
 LINUX_DIR=$CACHE/linux-$LINUX
 LINUX_SOURCE=$LINUX_DIR/source
+KERNEL_IMAGE=arch/x86/boot/bzImage
 
 # The point release that arrives is kept until LINUX_DIR is removed, and all
 # that is built from it lives in that directory too.
@@ -16,7 +17,9 @@ unpack_source() {
 	# shellcheck disable=SC2016
 	logged "$CACHE/logs/source-$LINUX" locked root change_root --chdir "$(inside "$work")" sh -ec '
 		apt-get update
-		apt-get download "$1"
+		apt-get download "$1"' sh "linux-source-$LINUX"
+	# shellcheck disable=SC2016
+	in_root --chdir "$(inside "$work")" bash -eo pipefail -c '
 		dpkg-deb --fsys-tarfile "$1"_*.deb | tar -xO "./usr/src/$1.tar.xz" | xz -dT0 |
 			tar -x --no-same-owner --strip-components=1 -C source' sh "linux-source-$LINUX"
 	mv "$work/source" "$LINUX_SOURCE"
@@ -32,15 +35,20 @@ kernel_options() {
 	grep -hE '^(CONFIG_|# CONFIG_.* is not set)' "$TESTING"/config/{common,"$1"}.config | LC_ALL=C sort -u
 }
 
+# toolchain KERNEL: print the make arguments that choose its compiler, one a line.
+toolchain() {
+	[[ $1 != debug ]] || echo LLVM=1
+}
+
 # kernel_make KERNEL MAKE_ARGUMENT...: run Kbuild with KERNEL's toolchain.
 kernel_make() {
-	# The stock kernel brings pahole into the root, which must not alter these two.
-	local toolchain=(PAHOLE=none)
-	[[ $1 != debug ]] || toolchain+=(LLVM=1)
-	# Compilers run faster with their heap in huge pages.
+	local toolchain
+	mapfile -t toolchain < <(toolchain "$1")
+	# Compilers run faster with their heap in huge pages. The stock kernel brings pahole
+	# into the root, which must not alter the others.
 	in_root --setenv GLIBC_TUNABLES glibc.malloc.hugetlb=1 \
 		make -j"$(nproc)" -C "$(inside "$LINUX_SOURCE")" O="$(inside "$LINUX_DIR/$1")" \
-		KBUILD_BUILD_USER=larder KBUILD_BUILD_HOST=larder "${toolchain[@]}" "${@:2}"
+		KBUILD_BUILD_USER=larder KBUILD_BUILD_HOST=larder PAHOLE=none "${toolchain[@]}" "${@:2}"
 }
 
 configure_kernel() {
@@ -59,13 +67,16 @@ kernel_is_current() {
 build_kernel() {
 	! kernel_is_current "$1" || return 0
 	# For speed: nobody reads the warnings, and gcc need not collect its garbage.
-	local build=$LINUX_DIR/$1 flags='-w -pipe'
-	[[ $1 == debug ]] || flags+=' --param=ggc-min-heapsize=524288'
-	say "building the $1 kernel, Linux $LINUX (10 to 30 minutes on two cores, once)"
+	local build=$LINUX_DIR/$1 compiler=clang flags='-w -pipe'
+	[[ $1 != test ]] || compiler=gcc flags+=' --param=ggc-min-heapsize=524288'
+	say "building the $1 kernel, Linux $LINUX (about 10 minutes on two cores, once)"
+	# Kbuild cannot see which options a precompiled header depends on.
+	kernel_options "$1" | cmp -s - "$build/wanted.config" || rm -rf "$build"
 	mkdir -p "$build"
-	rm -f "$build/stamp"
 	configure_kernel "$1"
-	logged "$build/build.log" kernel_make "$1" KCFLAGS="$flags" bzImage modules
+	logged "$build/build.log" kernel_make "$1" KCFLAGS="$flags" \
+		CC="/src/tools/testing/host/precompiling-cc $compiler" "${KERNEL_IMAGE##*/}" modules
+	rm -rf "$build/precompiled"
 	digest <"$build/wanted.config" >"$build/stamp"
 }
 
@@ -80,7 +91,7 @@ ensure_kernel() {
 
 # boot_arguments KERNEL: print the QEMU arguments that load KERNEL, one a line.
 boot_arguments() {
-	printf '%s\n' -kernel "$(inside "$LINUX_DIR/$1")/arch/x86/boot/bzImage"
+	printf '%s\n' -kernel "$(inside "$LINUX_DIR/$1")/$KERNEL_IMAGE"
 }
 
 # stage_kernel_modules KERNEL DIRECTORY: put KERNEL's own modules in DIRECTORY,
@@ -97,12 +108,13 @@ kernel_release() {
 	cat "$LINUX_DIR/$1/include/config/kernel.release"
 }
 
-# select_kernel KERNEL: check the name. A kernel that is not built from a
-# fragment has a file, host/kernel-KERNEL.sh, that redefines those functions.
+# select_kernel KERNEL: check the name. Kernels other than test and debug have a file,
+# host/kernel-FAMILY.sh, that redefines those functions.
 select_kernel() {
-	if [[ -f $TESTING/host/kernel-$1.sh ]]; then
+	local family=$TESTING/host/kernel-${1%%-*}.sh
+	if [[ -f $family ]]; then
 		# shellcheck source=/dev/null
-		source "$TESTING/host/kernel-$1.sh"
+		source "$family" "$1"
 	elif [[ $1 != test && $1 != debug ]]; then
 		die "there is no kernel named '$1'"
 	fi

@@ -10,22 +10,20 @@ source "$TESTING/host/cargo.sh"
 source "$TESTING/host/images.sh"
 source "$TESTING/host/qemu.sh"
 
+ensure_guest_root() {
+	ensure_root
+	ensure_root_image
+}
+
 # ensure_guest KERNEL: all that a boot needs, apart from what is under test.
 ensure_guest() {
 	ensure_root build
 	ensure_source
 	# The other packages arrive while the kernel compiles.
-	(
-		ensure_root
-		ensure_root_image
-	) &
-	local installer=$!
-	ensure_kernel "$1"
-	wait "$installer"
+	beside ensure_guest_root ensure_kernel "$1"
 }
 
 # ensure_products KERNEL VARIANT
 ensure_products() {
-	ensure_module "$1" "$2"
-	ensure_larderctl
+	beside ensure_larderctl ensure_module "$1" "$2"
 }

@@ -2,10 +2,10 @@
 # shellcheck shell=bash
 # Pieces of QEMU's command line, collected in the array QEMU.
 
-QEMU=(qemu-system-x86_64 -machine 'q35,sata=off,smbus=off' -nodefaults -no-user-config -display none -nic none -no-reboot)
+QEMU_DEFAULTS=(-nodefaults -no-user-config -display none -nic none -no-reboot)
+QEMU=(qemu-system-x86_64 -machine 'q35,sata=off,smbus=off' "${QEMU_DEFAULTS[@]}")
 
 # Told that "rep movsb" is fast, the guest would copy a byte at a time, three times slower.
-# shellcheck disable=SC2034
 EMULATED_CPU=max,erms=off,fsrm=off,fsrs=off,fsrc=off,fzrm=off,la57=off
 
 # /dev/kvm can exist and still hang the guest, so it must first take a kernel as
@@ -36,6 +36,18 @@ tsc_khz() {
 		echo "$host_boot $khz" >"$answer"
 	fi
 	cut -d' ' -f2 "$answer"
+}
+
+# add_processor KERNEL: it also adds to the caller's command_line, which is the kernel's,
+# and to its mounts, which are the sandbox's.
+add_processor() {
+	if locked kvm kvm_works "$1"; then
+		QEMU+=(-accel kvm -cpu host)
+		mounts+=(--dev-bind /dev/kvm /dev/kvm)
+	else
+		QEMU+=(-accel tcg -cpu "$EMULATED_CPU")
+		command_line+=" tsc_early_khz=$(locked tsc tsc_khz)"
+	fi
 }
 
 # add_disk FILE SERIAL [SETTING...]: FILE is a path in the sandbox, and a setting

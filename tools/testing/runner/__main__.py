@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from harness.cases import Case, all_cases
+from harness.cases import ARM64_KERNELS, Case, all_cases
 
 from . import guests, units
 from .report import TESTING, Report, Selection
@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         help="parts of test names, or kunit[.SUITE[.CASE]], or cargo[.CRATE[.TEST]]",
     )
-    parser.add_argument("--kernel", default="test", help="test (default), debug or stock")
+    parser.add_argument("--kernel", default="test", help="as for tools/testing/vm")
     parser.add_argument("--wide", action="store_true", help="the tests of make test-wide")
     parser.add_argument("--jobs", type=int, help="guests at a time; by default one per core")
     parser.add_argument("--verbose", action="store_true", help="show what passing tests print")
@@ -38,12 +38,29 @@ def parse_arguments() -> argparse.Namespace:
 
 def choose_cases(selection: Selection, kernel: str, wide: bool) -> list[Case]:
     """On the debug kernel only marked cases run, unless others are asked for by name."""
-    cases = [case for case in all_cases() if case.wide == wide and selection.wants(case.name)]
+    cases = [case for case in all_cases() if selection.wants(case.name)]
+    cases = [case for case in cases if case.wide_on == (kernel if wide else "")]
     if kernel == "stock":
         cases = [case for case in cases if case.stock]
     if kernel != "debug":
         return [case for case in cases if not case.debug_only]
     return [case for case in cases if case.debug or selection.patterns]
+
+
+def guest_jobs(selection: Selection, kernel: str, wide: bool) -> list[Job]:
+    """It also builds what they need."""
+    cases = choose_cases(selection, kernel, wide)
+    group = f"{kernel}.kunit" if wide else "kunit"
+    # Debian's kernel has no KUnit.
+    suites = selection.within(group) if kernel != "stock" else []
+    if cases and wide and kernel == "stock":
+        build("packages", "wide")
+    if cases:
+        build("boot", kernel, "plain")
+    if suites:
+        build("boot", kernel, "kunit")
+    jobs: list[Job] = [partial(units.run_kunit, kernel, group, only) for only in suites]
+    return jobs + [partial(guests.run_batch, batch, kernel) for batch in guests.make_batches(cases)]
 
 
 def host_jobs(selection: Selection) -> list[Job]:
@@ -73,28 +90,23 @@ def main() -> int:
     # Interrupting must not wait for the queued jobs.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     arguments = parse_arguments()
-    # Only Debian's kernel has all the filesystems that the wide tests need.
-    kernel = "stock" if arguments.wide else arguments.kernel
+    kernels = ("stock", *ARM64_KERNELS) if arguments.wide else (arguments.kernel,)
     selection = Selection(tuple(filter(None, ",".join(arguments.names).split(","))))
-    cases = choose_cases(selection, kernel, arguments.wide)
     if arguments.list:
-        print(*(case.name for case in cases), sep="\n")
+        for kernel in kernels:
+            for case in choose_cases(selection, kernel, arguments.wide):
+                print(case.name)
         return 0
 
-    # Debian's kernel has no KUnit.
-    suites = selection.within("kunit") if kernel != "stock" else []
-    jobs: list[Job] = [partial(units.run_kunit, kernel, only) for only in suites]
-    jobs += [partial(guests.run_batch, batch, kernel) for batch in guests.make_batches(cases)]
-    if kernel == "test":
+    jobs: list[Job] = []
+    if arguments.wide and selection.wants("package"):
+        jobs.append(units.run_package_test)
+    for kernel in kernels:
+        jobs += guest_jobs(selection, kernel, arguments.wide)
+    if "test" in kernels:
         jobs += host_jobs(selection)
     if not jobs:
-        sys.exit(f"no test for the {kernel} kernel matches {', '.join(selection.patterns)}")
-    if arguments.wide:
-        build("packages", "wide")
-    if cases:
-        build("boot", kernel, "plain")
-    if suites:
-        build("boot", kernel, "kunit")
+        sys.exit(f"no test on {' or '.join(kernels)} matches {', '.join(selection.patterns)}")
 
     report = Report(arguments.verbose)
     with ThreadPoolExecutor(arguments.jobs or default_jobs()) as pool:

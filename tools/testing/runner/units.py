@@ -10,6 +10,7 @@ from .report import CHECKOUT, TESTING, Report
 
 KUNIT_SECONDS = 1200
 SCRIPT_SECONDS = 900
+PACKAGE_SECONDS = 7200
 
 KUNIT_SCRIPT = """
 set -e
@@ -43,8 +44,8 @@ def capture(*command: str | Path, timeout: int | None = None) -> tuple[bool, str
     return result.returncode == 0, result.stdout
 
 
-def run_kunit(kernel: str, only: str, report: Report) -> None:
-    """only is the start of SUITE or of SUITE.CASE, or empty."""
+def run_kunit(kernel: str, group: str, only: str, report: Report) -> None:
+    """Results are named GROUP.SUITE.CASE. only is the start of SUITE or SUITE.CASE, or empty."""
     command_line = f"kunit.timeout={KUNIT_SECONDS} kunit.filter_glob={only or 'larder_'}*"
     succeeded, output = capture(
         *(TESTING / "vm", "--kernel", kernel, "--kunit", "--timeout", str(KUNIT_SECONDS)),
@@ -58,15 +59,15 @@ def run_kunit(kernel: str, only: str, report: Report) -> None:
         elif result := re.match(r" {4}(not )?ok \d+ (\S+)( # SKIP)?", line):
             # A skipped case proves nothing, so it does not count.
             if not result[3]:
-                report.add(f"kunit.{suite}.{result[2]}", not result[1], details)
+                report.add(f"{group}.{suite}.{result[2]}", not result[1], details)
                 found, case_failed = True, case_failed or bool(result[1])
             details = ""
         elif line.startswith("not ok") and not case_failed:
-            report.add(f"kunit.{suite}", False, details)
+            report.add(f"{group}.{suite}", False, details)
         else:
             details += line + "\n"
     if not (succeeded and found):
-        report.add("kunit", False, output if not succeeded else output + "no KUnit case ran")
+        report.add(group, False, output if not succeeded else output + "no KUnit case ran")
 
 
 def crates() -> list[str]:
@@ -96,7 +97,11 @@ def host_scripts() -> dict[str, Path]:
     return {f"host.{file.name}": file for file in files if file.stat().st_mode & 0o100}
 
 
-def run_host_script(name: str, script: Path, report: Report) -> None:
+def run_host_script(name: str, script: Path, report: Report, timeout: int = SCRIPT_SECONDS) -> None:
     started = time.monotonic()
-    succeeded, output = capture(script, timeout=SCRIPT_SECONDS)
+    succeeded, output = capture(script, timeout=timeout)
     report.add(name, succeeded, output, time.monotonic() - started)
+
+
+def run_package_test(report: Report) -> None:
+    run_host_script("package", CHECKOUT / "tools/packaging/test/run", report, PACKAGE_SECONDS)

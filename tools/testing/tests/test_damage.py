@@ -84,7 +84,7 @@ class Specimen:
         raise AssertionError("the damaged part is not refilled")
 
 
-@test(each=FILES, xfs=["objects", "segment"])
+@test(each=FILES, xfs=["objects", "segment"], arm64=["objects", "segment"])
 def while_stopped(g, name):
     specimen = Specimen(g)
     for kind in KINDS:
@@ -104,7 +104,7 @@ def while_stopped(g, name):
         specimen.stop()
 
 
-@test(each=FILES, xfs=["objects", "segment"])
+@test(each=FILES, xfs=["objects", "segment"], arm64=["segment"])
 def while_running(g, name):
     specimen = Specimen(g)
     fresh = FileSet(specimen.large.share, "fresh", 2, 100 * KiB).create()
@@ -162,7 +162,7 @@ def bad_blocks_cost_little_and_are_logged_once(g, protocol):
     assert share.verify("file") == 0
 
 
-@test(debug=True)
+@test(debug=True, arm64=True)
 def single_bad_block_is_caught_among_small_reads(g):
     g.cache.load(size="1G")
     share = g.share("nfs3")
@@ -183,7 +183,7 @@ def single_bad_block_is_caught_among_small_reads(g):
     assert g.cache.since(before)["stored_bytes"] == PAGE
 
 
-@test(each=PROTOCOLS)
+@test(each=PROTOCOLS, arm64=["nfs4.2", "9p"])
 def a_bad_last_block_is_stored_by_its_next_fetch(g, protocol):
     g.cache.load(size="1G")
     share = g.share(protocol)

@@ -2,8 +2,9 @@
 """The module comes and goes, and the mounts and the cached data stay."""
 
 import os
+from platform import machine
 
-from harness import MiB, assert_same, test, wait_for
+from harness import PROTOCOLS, MiB, assert_same, test, wait_for
 from tests import edits
 from tests.access import forget_pages, opened
 
@@ -59,10 +60,11 @@ def writes_while_unloaded_are_noticed(g, protocol):
     assert_same((share.path / "file").read_bytes(), new)
 
 
-@test(alone=True)
+@test(alone=True, arm64=True)
 def cache_survives_a_reboot(g):
     g.cache.load()
-    shares = [g.share(protocol) for protocol in ("nfs3", "nfs4.2", "smb", "9p")]
+    # The arm64 kernels have no SMB.
+    shares = [g.share(name) for name in PROTOCOLS if (name, machine()) != ("smb", "aarch64")]
     for share in shares:
         kept, changed = f"kept-{share.protocol}", f"changed-{share.protocol}"
         if g.boot == 1:

@@ -72,7 +72,7 @@ def check_mapping_and_executing(g, share):
     assert use() == 0
 
 
-@test(each=[*NFS_VERSIONS, "smb", "9p"])
+@test(each=[*NFS_VERSIONS, "smb", "9p"], arm64=["nfs3", "nfs4.2", "9p"])
 def warm_reads_are_local(g, protocol):
     g.cache.load()
     share = g.share(protocol)
@@ -82,9 +82,9 @@ def warm_reads_are_local(g, protocol):
     check_past_4_gib(g, share)
 
 
-@test(each=["nfs3", "smb", "9p"])
+@test(each=["nfs3", "smb", "9p"], arm64=["nfs3", "9p"])
 def random_reads_store_what_they_touch(g, protocol):
-    size, generator = 4 * MiB + 999, random.Random(1)
+    size, generator = 1024 * PAGE + 999, random.Random(1)
     ranges = [(generator.randrange(size), generator.randrange(1, 30_000)) for _ in range(60)]
     g.cache.load()
     share = g.share(protocol)

@@ -2,7 +2,8 @@
 """A cache written in an earlier version of the format still serves its data.
 
 Each archive in stored/ holds a cache and the server's filesystem that it was filled from, since
-hits need the same file handles and times. Never replace one. For a new version, add one with:
+hits need the same file handles and times. They were written on x86-64. Never replace one. For a
+new version, add one with:
 
     tools/testing/vm --extra-disk 1G --results tools/testing/tests/stored \\
         -c 'python3 -m tests.test_stored_format /results/version-3.tar.xz'
@@ -26,7 +27,7 @@ def share_image(g):
     return g.share("nfs3")
 
 
-@test(each=ARCHIVES)
+@test(each=ARCHIVES, arm64=True)
 def opens_whole(g, archive):
     g.disk.mount()
     run("tar", "-xf", archive, "-C", g.disk.path)
