@@ -32,5 +32,5 @@ endif
 uninstall: ## Remove what make install installed, keeping cached data
 	@tools/packaging/uninstall '$(DESTDIR)' '$(PREFIX)'
 
-test-package: ## Install the package on Debian's kernel, boot it twice, and remove it
+test-package: ## Install, upgrade and remove the package under systemd, also with SELinux
 	@tools/packaging/test/run
