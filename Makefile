@@ -27,7 +27,7 @@ test: ## Run the tests; T=name picks some, V=1 shows output, JOBS=1 limits guest
 test-debug: ## Run the marked tests under KASAN, lockdep and kmemleak
 	@tools/testing/run-tests --kernel debug $(TEST_OPTIONS)
 
-test-wide: ## Run the tests with other servers and filesystems, on Debian's kernel
+test-wide: ## Run the tests with other servers, XFS, arm64 and the package
 	@tools/testing/run-tests --wide $(TEST_OPTIONS)
 
 lint: ## Run clippy, rustfmt, shellcheck, ruff, mypy and docutils; L=name picks some
