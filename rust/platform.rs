@@ -28,13 +28,14 @@ pub(crate) mod prelude {
         memory::{new_arc, new_box, new_unique_arc, Box, Bytes, Vec},
         sync::{new_mutex, new_shards, Condvar, Mutex, Shards, SHARDS},
     };
-    pub(crate) use crate::sys::errno::{EDQUOT, ENAMETOOLONG, ENODATA, EPROTO};
+    pub(crate) use crate::sys::errno::{EDQUOT, ELOOP, ENAMETOOLONG, ENODATA, EPROTO, ESTALE};
     pub(crate) use core::ffi::CStr;
     pub(crate) use kernel::{
         alloc::AllocError,
         error::{
             code::{
-                EACCES, EAGAIN, EBUSY, EINTR, EINVAL, EIO, ENFILE, ENOENT, ENOMEM, ENOSPC, EPERM,
+                EACCES, EAGAIN, EBUSY, EINTR, EINVAL, EIO, EISDIR, ENFILE, ENOENT, ENOMEM, ENOSPC,
+                ENOTDIR, EPERM, EXDEV,
             },
             Error, Result,
         },

@@ -110,3 +110,13 @@ pub(super) fn may_be_bad_sector(error: Error) -> bool {
 pub(super) fn is_for_want_of_space(error: Error) -> bool {
     error == ENOSPC || error == EDQUOT
 }
+
+/// Whether to count a failure against the disk, which an administrator might then replace.
+pub(super) fn blames_the_disk(error: Error) -> bool {
+    // What a directory gives that was removed, replaced, locked or mounted over.
+    let is_about_a_name = [
+        EACCES, EBUSY, EISDIR, ELOOP, ENOENT, ENOTDIR, EPERM, ESTALE, EXDEV,
+    ]
+    .contains(&error);
+    !(is_about_a_name || is_for_want_of_space(error) || error == ENOMEM)
+}

@@ -19,7 +19,7 @@ mod trim;
 
 use super::{
     disk::{Disk, DiskFile},
-    error::is_for_want_of_space,
+    error::{blames_the_disk, is_for_want_of_space},
     format::{FileName, Secret, State, BLOCK, VERSION},
     health::Condition,
     limits::{high_water, Settings},
@@ -313,7 +313,7 @@ impl<D: Disk> Writer<D> {
             .health
             .set(Condition::Full, is_for_want_of_space(error));
         self.store.common.health.set(Condition::Failing, true);
-        if error != ENOMEM {
+        if blames_the_disk(error) {
             self.store.common.metrics.add(Count::IoErrors, 1);
         }
         if self.retry_delay == 0 {

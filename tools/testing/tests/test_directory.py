@@ -37,6 +37,7 @@ def second_start_moves_to_the_disk(g):
     assert "larderctl start" in ctl("status", status=UNWELL).stdout
     files = FileSet(share, "files", 1, 300 * KiB).create()
     assert files.read() == files.read() == files.bytes
+    assert g.cache.stats()["io_errors"] == 0
 
     assert not report("start", "--config", config)["already_running"]
     assert files.read() == files.bytes

@@ -25,6 +25,7 @@ def check_stores_nothing(g, files):
     assert g.cache.state() == "full"
     assert files.read() == files.read() == files.bytes
     assert g.cache.state() == "full"
+    assert g.cache.stats()["io_errors"] == 0
 
 
 def check_recovers(g, files):

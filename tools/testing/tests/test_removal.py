@@ -144,6 +144,7 @@ def new_directory_is_checked_as_at_the_start(g):
         assert g.cache.state() == "failing"
         assert read_new_file_twice() == (SMALL, SMALL)
         assert not os.listdir(watched)
+        assert g.cache.stats()["io_errors"] == 0
 
     def check_recovers():
         configure(size="64M")

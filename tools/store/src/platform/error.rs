@@ -20,8 +20,8 @@ pub(crate) mod code {
 
     codes! {
         EPERM = 1, ENOENT = 2, EINTR = 4, EIO = 5, EAGAIN = 11, ENOMEM = 12, EACCES = 13, EBUSY = 16,
-        EINVAL = 22, ENFILE = 23, ENOSPC = 28, ENAMETOOLONG = 36, ENODATA = 61, EPROTO = 71,
-        EDQUOT = 122
+        EXDEV = 18, ENOTDIR = 20, EISDIR = 21, EINVAL = 22, ENFILE = 23, ENOSPC = 28,
+        ENAMETOOLONG = 36, ELOOP = 40, ENODATA = 61, EPROTO = 71, ESTALE = 116, EDQUOT = 122
     }
 }
 
