@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::num::NonZeroUsize;
-pub use store::Store;
+pub use store::{is_own_file, Store, DIRECTORY};
 use store::{set_of, Definition, Text};
 
 const LONGEST_NAME: usize = 255;

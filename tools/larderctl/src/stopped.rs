@@ -13,6 +13,8 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
+const REAL_DIRECTORY: OFlags = (OFlags::DIRECTORY.union(OFlags::NOFOLLOW)).union(OFlags::CLOEXEC);
+
 #[derive(Args)]
 pub struct Place {
     /// The cache's directory, as given to start
@@ -52,8 +54,7 @@ impl Directory {
         let unlock = |(site, key): (Site, &PathBuf)| site.unlock(&Key::read(key)?);
         let key = site.zip(place.encrypt.as_ref()).map(unlock).transpose()?;
 
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let handle = match rustix::fs::open(&path, flags, Mode::empty()) {
+        let handle = match rustix::fs::open(&path, REAL_DIRECTORY, Mode::empty()) {
             Err(Errno::NOENT) => bail!("there is no Larder cache here"),
             Err(Errno::ACCESS) => bail!("permission denied: only root can read the cache"),
             Err(Errno::NOTDIR) => bail!("{} is not a directory", printable(&path)),
@@ -70,15 +71,27 @@ impl Directory {
         })
     }
 
-    pub fn open(&self, name: FileName) -> io::Result<File> {
-        self.open_with(name, OFlags::RDONLY)
+    /// `None` if there is no directory of that name. A symlink is not followed.
+    pub fn subdirectory(&self, name: &str) -> io::Result<Option<Self>> {
+        match rustix::fs::openat(&self.handle, name, REAL_DIRECTORY, Mode::empty()) {
+            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+            handle => Ok(Some(Self {
+                path: self.path.join(name),
+                handle: handle?.into(),
+                _key: None,
+            })),
+        }
     }
 
-    pub fn open_with(&self, name: FileName, access: OFlags) -> io::Result<File> {
+    pub fn open(&self, name: FileName) -> io::Result<File> {
+        self.open_with(&name.to_string(), OFlags::RDONLY)
+    }
+
+    pub fn open_with(&self, name: &str, access: OFlags) -> io::Result<File> {
         let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::openat(
             &self.handle,
-            name.to_string(),
+            name,
             flags,
             Mode::empty(),
         )?);

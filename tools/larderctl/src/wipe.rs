@@ -2,6 +2,7 @@
 
 //! Overwriting and removing a stopped cache.
 
+use crate::datasets;
 use crate::output::{byte_progress, counted, printable, unicode, Report};
 use crate::stopped::{Directory, Place};
 use crate::store::format::{FileName, TAG_NAME};
@@ -32,44 +33,72 @@ pub fn wipe(place: &Place, yes: bool) -> Result<Wiped> {
     wiped.with_context(|| printable(&place.dir))
 }
 
-fn wipe_locked(directory: &Directory, yes: bool) -> Result<Wiped> {
-    let (names, bytes) = survey(directory)?;
-    let files = names.len() as u64;
+fn wipe_locked(cache: &Directory, yes: bool) -> Result<Wiped> {
+    let mut doomed = survey(cache, |name| FileName::parse(name.as_bytes()).is_some())?;
+    ensure!(
+        doomed.iter().any(OwnFile::is_superblock) || is_private(cache)?,
+        "there is no Larder cache here"
+    );
+    let datasets = cache.subdirectory(datasets::DIRECTORY)?;
+    if let Some(datasets) = &datasets {
+        doomed.extend(survey(datasets, datasets::is_own_file)?);
+    }
+    // So that an interrupted wipe leaves something that can be told from a stranger's directory.
+    doomed.sort_by_key(OwnFile::is_superblock);
+
+    let (files, bytes) = (doomed.len() as u64, doomed.iter().map(|it| it.size).sum());
     if !yes {
         let (count, size) = (counted(files, "file"), human_bytes(bytes));
-        let path = printable(&directory.path);
+        let path = printable(&cache.path);
         confirm(&format!(
             "Overwrite and remove the cache in {path} ({count}, {size})?"
         ))?;
     }
     let progress = byte_progress("wiping", bytes);
-    for &name in &names {
-        destroy(directory, name, &progress).with_context(|| format!("cannot wipe {name}"))?;
+    for file in &doomed {
+        (file.destroy(&progress)).with_context(|| format!("cannot wipe {}", file.name))?;
     }
     progress.finish_and_clear();
-    match unlinkat(&directory.handle, TAG_NAME, AtFlags::empty()) {
+    match unlinkat(&cache.handle, TAG_NAME, AtFlags::empty()) {
         Ok(()) | Err(Errno::NOENT | Errno::ISDIR) => (),
         Err(error) => return Err(error).context(TAG_NAME),
     }
-    directory.handle.sync_all()?;
-    let kept = directory.path.read_dir()?.count() as u64;
-    if kept == 0 {
-        std::fs::remove_dir(&directory.path)?;
+    if let Some(datasets) = &datasets {
+        remove_if_empty(datasets)?;
     }
     Ok(Wiped {
-        dir: unicode(&directory.path),
+        dir: unicode(&cache.path),
         files,
         bytes,
-        kept,
+        kept: remove_if_empty(cache)?,
     })
 }
 
-/// The cache's files, and their total size. The superblocks come last, so that an interrupted
-/// wipe leaves something that can be told from a stranger's directory.
-fn survey(directory: &Directory) -> Result<(Vec<FileName>, u64)> {
-    let (mut names, mut bytes) = (Vec::new(), 0);
-    for name in directory.names()? {
-        let found = directory.path.join(name.to_string()).symlink_metadata()?;
+/// The module runs in no other kind of directory.
+fn is_private(directory: &Directory) -> io::Result<bool> {
+    let found = directory.handle.metadata()?;
+    Ok(found.uid() == 0 && found.mode() & 0o077 == 0)
+}
+
+/// Returns the number of entries that are left.
+fn remove_if_empty(directory: &Directory) -> io::Result<u64> {
+    directory.handle.sync_all()?;
+    let left = directory.path.read_dir()?.count() as u64;
+    if left == 0 {
+        std::fs::remove_dir(&directory.path)?;
+    }
+    Ok(left)
+}
+
+/// The regular files whose names are Larder's.
+fn survey(directory: &Directory, is_own: fn(&str) -> bool) -> Result<Vec<OwnFile<'_>>> {
+    let mut files = Vec::new();
+    for entry in directory.path.read_dir()? {
+        let entry = entry?;
+        let Some(name) = (entry.file_name().into_string().ok()).filter(|name| is_own(name)) else {
+            continue;
+        };
+        let found = entry.metadata()?;
         if !found.is_file() {
             continue;
         }
@@ -78,21 +107,13 @@ fn survey(directory: &Directory) -> Result<(Vec<FileName>, u64)> {
             "{name} has a hard link elsewhere, which would be overwritten too; remove that link \
              first. Nothing was changed"
         );
-        names.push(name);
-        bytes += found.len();
+        files.push(OwnFile {
+            directory,
+            name,
+            size: found.len(),
+        });
     }
-    // The module runs in no other kind of directory.
-    let found = directory.handle.metadata()?;
-    let has_superblock = names
-        .iter()
-        .any(|name| FileName::SUPERBLOCKS.contains(name));
-    let is_private = found.uid() == 0 && found.mode() & 0o077 == 0;
-    ensure!(
-        has_superblock || is_private,
-        "there is no Larder cache here"
-    );
-    names.sort_by_key(|name| FileName::SUPERBLOCKS.contains(name));
-    Ok((names, bytes))
+    Ok(files)
 }
 
 fn confirm(question: &str) -> Result<()> {
@@ -110,20 +131,32 @@ fn confirm(question: &str) -> Result<()> {
     Ok(())
 }
 
-/// Space that is reserved but unwritten is overwritten too, as it may hold an earlier segment.
-fn destroy(directory: &Directory, name: FileName, progress: &ProgressBar) -> io::Result<()> {
-    let file = directory.open_with(name, OFlags::WRONLY)?;
-    let mut zeros = io::repeat(0).take(file.metadata()?.len());
-    let mut writer = BufWriter::with_capacity(WRITE_SIZE, progress.wrap_write(&file));
-    io::copy(&mut zeros, &mut writer)?;
-    io::Write::flush(&mut writer)?;
-    // Pages that are still dirty when their file is removed are never written.
-    file.sync_data()?;
-    Ok(unlinkat(
-        &directory.handle,
-        name.to_string(),
-        AtFlags::empty(),
-    )?)
+struct OwnFile<'a> {
+    directory: &'a Directory,
+    name: String,
+    size: u64,
+}
+
+impl OwnFile<'_> {
+    fn is_superblock(&self) -> bool {
+        FileName::parse(self.name.as_bytes()).is_some_and(|it| FileName::SUPERBLOCKS.contains(&it))
+    }
+
+    /// Space that is reserved but unwritten is overwritten too, as it may hold an earlier segment.
+    fn destroy(&self, progress: &ProgressBar) -> io::Result<()> {
+        let file = self.directory.open_with(&self.name, OFlags::WRONLY)?;
+        let mut zeros = io::repeat(0).take(file.metadata()?.len());
+        let mut writer = BufWriter::with_capacity(WRITE_SIZE, progress.wrap_write(&file));
+        io::copy(&mut zeros, &mut writer)?;
+        io::Write::flush(&mut writer)?;
+        // Pages that are still dirty when their file is removed are never written.
+        file.sync_data()?;
+        Ok(unlinkat(
+            &self.directory.handle,
+            &self.name,
+            AtFlags::empty(),
+        )?)
+    }
 }
 
 impl fmt::Display for Wiped {

@@ -143,7 +143,7 @@ def refusals_leave_nothing_and_interruptions_can_be_repeated(g):
     assert "does not fit" in refusal("dataset", "refresh")
     assert pinned(g) == 300 * KiB
 
-    (definition,) = (g.cache.dir / "larder-datasets").glob("*.json")
+    (definition,) = (g.cache.dir / "larder/datasets").glob("*.json")
     assert definition.stat().st_mode & 0o077 == 0
     definition.write_text("{")
     assert "is damaged" in refusal("dataset", "list")

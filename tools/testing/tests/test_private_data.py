@@ -9,10 +9,12 @@ from pathlib import Path
 from harness import MiB, commit, drop_caches, run, test, wait_for
 from harness.system import mount
 from tests.hardship import segment_files
-from tests.larderctl import assert_caches, ctl, refusal, report, start
+from tests.larderctl import assert_caches, ctl, datasets, refusal, report, start
 
 SECRET = b"the plans for next year "
 TEXT = SECRET * 100_000
+VOLUME_KEY = b"nfs,3.0,"
+DATASET = b"a name that tells too much"
 DISK_SIZE = 200 * MiB
 
 
@@ -23,13 +25,13 @@ def small_disk(g, *features):
     mount("ext4", g.disk.device, g.disk.path)
 
 
-def is_on_disk(g, text):
+def secrets_on_disk(g):
     run("sync")
     fd = os.open(g.disk.device, os.O_RDONLY | os.O_DIRECT)
     with mmap.mmap(-1, DISK_SIZE) as image:
         assert os.readv(fd, [image]) == DISK_SIZE
         os.close(fd)
-        return image.find(text) >= 0
+        return {text for text in (SECRET, VOLUME_KEY, DATASET) if image.find(text) >= 0}
 
 
 def new_key(name="key", size=64, mode=0o600):
@@ -44,6 +46,7 @@ def cache_secret(g):
     share.put("file", TEXT)
     assert g.fill(share, "file") == len(TEXT)
     assert share.verify("file") == 0
+    ctl("dataset", "add", DATASET.decode(), share.path / "file")
     return share
 
 
@@ -67,18 +70,21 @@ def a_wiped_cache_leaves_no_text_and_harms_nothing_else(g):
     assert "hard link" in refusal("wipe", g.cache.dir, "--yes")
     link.unlink()
     assert report("check", g.cache.dir)["cached_bytes"] == len(TEXT)
-    assert is_on_disk(g, SECRET) and is_on_disk(g, b"nfs,3.0,")
+    assert secrets_on_disk(g) == {SECRET, VOLUME_KEY, DATASET}
 
     others = [g.cache.dir / "beside", directory / "notes"]
     for other in others:
         other.write_text("mine")
     (directory / "segment-0000099").symlink_to(others[0])
     assert report("wipe", g.cache.dir, "--yes")["kept"] == 2
-    assert not is_on_disk(g, SECRET) and not is_on_disk(g, b"nfs,3.0,")
+    # Earlier versions of a dataset's definition are in the filesystem's free blocks.
+    assert secrets_on_disk(g) <= {DATASET}
     assert [other.read_text() for other in others] == ["mine", "mine"]
 
-    shutil.rmtree(directory)
+    (directory / "segment-0000099").unlink()
+    others[1].unlink()
     start(g)
+    assert datasets() == {}
     assert_caches(g, share)
     ctl("stop")
     ctl("wipe", g.cache.dir, "--yes")
@@ -98,7 +104,7 @@ def an_encrypted_cache_shows_no_text_and_is_locked_by_a_stop(g):
     assert share.verify("file") == 0
     # Before Linux 7.3, direct I/O goes through the page cache here.
     assert set(run("fincore", "-rnbo", "RES", *segment_files(g)).stdout.split()) == {"0"}
-    assert not is_on_disk(g, SECRET) and not is_on_disk(g, b"nfs,3.0,")
+    assert not secrets_on_disk(g)
 
     ctl("stop")
     assert not (directory / "superblock").exists()
@@ -133,7 +139,7 @@ def a_removed_encrypted_cache_does_not_come_back_in_the_clear(g):
     drop_caches()
     share.verify("file", "other")
     ctl("stop")
-    assert not is_on_disk(g, SECRET) and not is_on_disk(g, b"nfs,3.0,")
+    assert not secrets_on_disk(g)
     start(g, "--encrypt", key)
     assert_caches(g, share)
 

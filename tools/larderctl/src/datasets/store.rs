@@ -5,6 +5,7 @@
 use crate::kernel::counters::{Overview, Stats};
 use crate::list::{from_line, to_line};
 use crate::output::{notice, printable};
+use crate::store::format;
 use crate::user::{as_caller, is_root};
 use anyhow::{ensure, Context, Result};
 use nix::errno::Errno;
@@ -20,6 +21,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use xxhash_rust::xxh64::xxh64;
+
+/// Root's definitions have this subdirectory of the cache.
+pub const DIRECTORY: &str = "datasets";
+const LOCK_NAME: &str = "lock";
+
+/// Whether a store makes files of this name.
+pub fn is_own_file(name: &str) -> bool {
+    let number = name.strip_suffix(".json").or(name.strip_suffix(".new"));
+    let is_number = |text: &str| text.len() == 8 && u32::from_str_radix(text, 16).is_ok();
+    name == LOCK_NAME || number.is_some_and(is_number)
+}
 
 /// The number under which the module keeps a dataset's pins. It follows from the name, so the pins
 /// can be released even if the definition is lost.
@@ -140,7 +152,7 @@ impl Store {
             .create(&self.dir);
         made.with_context(|| format!("cannot create {}", printable(&self.dir)))?;
         self.check_private()?;
-        let path = self.dir.join("lock");
+        let path = self.dir.join(LOCK_NAME);
         let failure = || format!("cannot lock {}", printable(&path));
         let file = private_file().open(&path).with_context(failure)?;
         let byte = libc::flock {
@@ -173,19 +185,19 @@ impl Store {
     }
 }
 
-/// Beside the cache, so that the definitions follow the disk that has their pins.
+/// Inside the cache, so that the definitions are encrypted, wiped and removed with their pins.
 fn of_root() -> Result<PathBuf> {
     ensure!(
         Stats::read()?.state != "hidden",
         "a mount hides the cache's directory, and with it the datasets; see `larderctl status`"
     );
-    let cache = PathBuf::from(Overview::read()?.dir);
+    let cache = Path::new(&Overview::read()?.dir).join(format::DIRECTORY);
     ensure!(
-        cache.join("larder").is_dir(),
+        cache.is_dir(),
         "cannot reach the cache's directory, {}, where the datasets are kept",
         printable(&cache)
     );
-    Ok(cache.join("larder-datasets"))
+    Ok(cache.join(DIRECTORY))
 }
 
 /// Machines often share a home directory, and each has its own cache.
