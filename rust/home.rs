@@ -220,7 +220,7 @@ impl Home {
         let parent = self.site.rebuild().map_err(|error| match error {
             _ if error == EXDEV => access.trouble.note(
                 error,
-                format_args!("a mount hides {dir}, and `larderctl start` moves the cache to it"),
+                format_args!("a mount hides {dir}, and `larderctl start` switches to that mount"),
             ),
             _ => access.trouble.cannot("find or create", dir, error),
         })?;

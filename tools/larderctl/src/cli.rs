@@ -77,7 +77,7 @@ Examples:
     Stop,
     /// Change the size of the running cache
     ///
-    /// Returns once the cache is within the new size, which holds until the next start.
+    /// Returns once the cache is within the new size, which holds until the next start or reload.
     #[command(after_help = "\
 Examples:
   larderctl resize 50G

@@ -221,11 +221,15 @@ impl fmt::Display for Settings {
 
 impl Report for Settings {}
 
-/// The effective settings from `path`, or else the default file if there is one, and `options`.
-pub fn load(path: Option<&Path>, options: Overrides) -> Result<Settings> {
+pub fn default_file() -> Option<&'static Path> {
     // A dangling link counts, so that it is an error and not a silent switch to the other file.
     let mut defaults = DEFAULT_FILES.iter().map(Path::new);
-    let Some(path) = path.or_else(|| defaults.find(|path| path.symlink_metadata().is_ok())) else {
+    defaults.find(|path| path.symlink_metadata().is_ok())
+}
+
+/// The effective settings from `path`, or else the default file if there is one, and `options`.
+pub fn load(path: Option<&Path>, options: Overrides) -> Result<Settings> {
+    let Some(path) = path.or(default_file()) else {
         let [first, second] = DEFAULT_FILES;
         ensure!(
             options.dir.is_some(),

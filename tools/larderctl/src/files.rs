@@ -61,6 +61,7 @@ pub fn warm(cache: &dyn Requests, options: &Warm) -> Result<Outcome> {
             human_bytes(all.bytes),
             human_bytes(limit)
         );
+        volumes::check_max(&batch)?;
         let missing = batch.missing()?;
         if options.dry_run {
             return Ok(Outcome::of(batch, "Would warm", all).would_fetch(missing));

@@ -265,7 +265,8 @@ impl fmt::Display for Resized {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "Larder uses {} of disk and can grow to {}, with {} of memory, until the next start.",
+            "Larder uses {} of disk and can grow to {}, with {} of memory, until the next start \
+             or reload.",
             human_bytes(self.disk_bytes),
             human_bytes(self.disk_limit),
             human_bytes(self.memory_limit)

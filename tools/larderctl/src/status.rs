@@ -140,7 +140,9 @@ impl Status {
             match (self.stats.state.as_str(), self.waiting_for.as_deref()) {
                 ("unloaded", _) => "the module is not loaded",
                 ("full", _) => "other files have filled the disk, so nothing new is stored",
-                ("hidden", _) => "a mount covers its directory; `larderctl start` moves it there",
+                ("hidden", _) => {
+                    "a mount covers its directory; `larderctl start` switches to that mount"
+                }
                 ("failing", _) => "writes to the disk fail; see the kernel log",
                 ("stalled", _) => "the disk does not answer; reads go to the servers",
                 ("starting", _) => "reading the index from its disk",

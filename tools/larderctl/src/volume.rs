@@ -15,6 +15,8 @@ use clap::Subcommand;
 pub use lookup::{find, Found};
 pub use source::describe;
 
+pub const REMEDY_FOR_MAX: &str = "raise it with `larderctl volume set --max`, or unpin some files";
+
 pub const EXAMPLES: &str = "\
 Examples:
   larderctl volume list

@@ -140,6 +140,35 @@ def what_keeps_the_cache_from_starting_is_found(g):
 
 
 @test()
+def a_config_file_that_is_spoiled_under_a_running_cache_is_found(g):
+    start(g)
+    run("mount -t tmpfs none /etc")
+    config = Path("/etc/larder.conf")
+    assert findings() == {}
+    config.write_text(f"dir {g.cache.dir}\nszie 1G")
+    assert "line 2" in findings(status=UNWELL)["config"]["message"]
+    config.write_text(f"dir {g.cache.dir}\nsize 1G")
+    config.chmod(0o600)
+    assert findings() == {}
+    assert list(findings(user=NOBODY)) == ["unchecked"]
+    run("umount /etc")
+
+
+@test()
+def a_max_that_leaves_no_room_is_found(g):
+    start(g)
+    share = g.share("nfs3")
+    for name in ("pinned", "other"):
+        share.put(name, 2 * MiB)
+    ctl("pin", share.path / "pinned")
+    ctl("volume", "set", share.path, "--max", "3M")
+    assert findings() == {}
+    assert verdict(share.path / "other") == "over_max"
+    ctl("volume", "set", share.path, "--max", "2M")
+    assert list(findings()) == ["max_is_pinned"]
+
+
+@test()
 def faults_of_the_disk_and_its_filesystem_are_found(g):
     g.disk.format()
     run("debugfs", "-w", "-R", "ssv error_count 2", g.disk.device)

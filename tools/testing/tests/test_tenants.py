@@ -78,6 +78,23 @@ def a_volume_beyond_its_max_evicts_only_its_own_data(g):
 
 
 @test()
+def warm_refuses_what_a_max_would_drop_again(g):
+    start(g)
+    one, two = tenants(g)
+    assert f"all of {two.path}" in ctl("volume", "set", two.path, "--max", "6M").stdout
+    pinned, files = (FileSet(two, name, 4, MiB).create() for name in ("pinned", "files"))
+    ctl("pin", two.path / "pinned")
+    with two.traffic() as traffic:
+        message = refusal("warm", two.path)
+    assert "cannot warm 4.00 MiB" in message and "max of 6.00 MiB" in message
+    assert traffic.bytes == 0
+
+    # Neither the pinned files nor those of another volume need room under it.
+    ctl("warm", two.path / "pinned", files.path(0), files.path(1), one.path)
+    assert pinned.read() == files.read([0, 1]) == 0
+
+
+@test()
 def unread_files_expire_and_read_ones_stay(g):
     start(g)
     one, two = tenants(g)

@@ -5,15 +5,16 @@
 use super::finding::Finding;
 use crate::cachefiles::OldData;
 use crate::config;
-use crate::kernel::counters::Stats;
+use crate::kernel::counters::{Stats, Volume};
 use crate::kernel::parameters;
 use crate::output::{counted, printable};
 use crate::status::{Status, REMEDY_FOR_FULL};
 use crate::units::human_bytes;
+use crate::volume::REMEDY_FOR_MAX;
 use anyhow::{Context, Result};
 use rustix::fs::{major, minor, stat, statfs, statvfs, StatVfsMountFlags};
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 /// Of ext2 and ext3 too.
 const EXT4_MAGIC: rustix::fs::FsWord = 0xEF53;
@@ -40,7 +41,33 @@ pub fn check(status: &Status) -> Vec<Finding> {
         )
     }));
     findings.extend(check_pace(&status.stats));
+    findings.extend(check_volumes());
+    findings.extend(check_next_start());
     findings
+}
+
+fn check_volumes() -> Vec<Finding> {
+    let crowded = |volume: &Volume| {
+        let message = format!("{}, so nothing else stays", volume.why_max_excludes(1)?);
+        Some(Finding::advice("max_is_pinned", message, REMEDY_FOR_MAX))
+    };
+    match Volume::read_all() {
+        Ok(volumes) => volumes.iter().filter_map(crowded).collect(),
+        Err(error) => vec![Finding::unchecked("the volumes", &error)],
+    }
+}
+
+/// The config file may have been edited since the cache started. It need not exist.
+fn check_next_start() -> Option<Finding> {
+    let error = config::load(Some(config::default_file()?), Default::default()).err()?;
+    Some(match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) => Finding::unchecked("the config file", &error),
+        _ => Finding::problem(
+            "config",
+            format_args!("the next start will fail: {error:#}"),
+            "correct the file, until `larderctl config` accepts it",
+        ),
+    })
 }
 
 /// Also looks for what would keep it from starting.
@@ -48,7 +75,8 @@ fn check_stopped() -> Vec<Finding> {
     let mut findings = vec![Finding::problem(
         "not_running",
         "Larder is not running",
-        "run `systemctl enable --now larder`, or `larderctl start`",
+        "run `systemctl enable --now larder`, or `larderctl start`; if the service has failed, \
+         `journalctl -u larder` says why",
     )];
     match config::load(None, Default::default()) {
         Ok(settings) => findings.extend(check_filesystem(&settings.dir)),

@@ -4,11 +4,12 @@
 
 use super::finding::Finding;
 use super::traffic::Traffic;
-use crate::kernel::counters::Stats;
+use crate::kernel::counters::{Stats, Volume};
 use crate::kernel::device::{explain, Device, Requests};
 use crate::mounts::{Mount, Mounts};
 use crate::output::byte_progress;
 use crate::units::human_bytes;
+use crate::volume::REMEDY_FOR_MAX;
 use anyhow::{ensure, Context, Result};
 use rustix::fs::{fadvise, Advice, OFlags};
 use std::fs::{self, File};
@@ -52,7 +53,7 @@ fn examine(path: &Path) -> Result<Finding> {
     // The name may have become that of a FIFO.
     let flags = OFlags::NONBLOCK.bits() as i32;
     let file = File::options().read(true).custom_flags(flags).open(path)?;
-    match why_not_resident(&file)? {
+    match why_not_resident(&file, mounts.volume_of(mount).ok().flatten())? {
         Some(finding) => Ok(finding),
         None => read_and_count(&file, mount),
     }
@@ -73,7 +74,7 @@ fn writer_of(path: &Path) -> Option<u32> {
 }
 
 /// A file that is not all cached is not read, as that could fetch any amount.
-fn why_not_resident(file: &File) -> Result<Option<Finding>> {
+fn why_not_resident(file: &File, volume: Option<&Volume>) -> Result<Option<Finding>> {
     // SMB and 9p hand over what they have fetched at writeback. Some servers refuse this.
     let _ = file.sync_data();
     let residency = match Device::open()?.resident(file) {
@@ -83,12 +84,20 @@ fn why_not_resident(file: &File) -> Result<Option<Finding>> {
             return Ok(Some(Finding::problem("refused", explain(errno), remedy)));
         }
     };
+    if residency.missing() == 0 {
+        return Ok(None);
+    }
     let part = format!(
         "only {} of {} is cached",
         human_bytes(residency.resident),
         human_bytes(residency.size)
     );
-    Ok((residency.missing() > 0).then(|| match residency.recent {
+    let limited = volume.filter(|_| !residency.pinned);
+    if let Some(cause) = limited.and_then(|volume| volume.why_max_excludes(residency.size)) {
+        let message = format!("{part}, and all of it would not fit: {cause}");
+        return Ok(Some(Finding::problem("over_max", message, REMEDY_FOR_MAX)));
+    }
+    Ok(Some(match residency.recent {
         true => Finding::problem(
             "recent",
             format_args!(

@@ -119,17 +119,20 @@ pub fn check_fit(batch: &mut Batch, set: u32, released: Tally) -> Result<()> {
     }
     let stats = Stats::of_running_cache()?;
     let (pinned, limit) = (stats.get("pinned_bytes"), stats.get("pinned_limit"));
-    let remedy = match is_root() {
-        true => "unpin other files or use `larderctl resize`".into(),
-        false => describe_quota(),
+    let (pinned, limit) = (human_bytes(pinned), human_bytes(limit));
+    let shared = format!("pins may take {limit} and {pinned} is pinned already");
+    let (cause, remedy) = match is_root() {
+        true => (shared, "unpin other files or use `larderctl resize`"),
+        false => (
+            format!("{}; for all users together, {shared}", describe_quota()),
+            "unpin other files, or ask for more room",
+        ),
     };
     bail!(
-        "cannot pin {}: it does not fit in the {} that is left, as pins may take {} and {} is \
-         pinned already. Nothing was pinned; {remedy}",
+        "cannot pin {}: it does not fit in the {} that is left, as {cause}. Nothing was pinned; \
+         {remedy}",
         human_bytes(needed),
-        human_bytes(room),
-        human_bytes(limit),
-        human_bytes(pinned)
+        human_bytes(room)
     )
 }
 

@@ -1,15 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Evicting whole volumes.
+//! Whole volumes: evicting them, and whether a batch fits under their limits.
 
-use super::Outcome;
+use super::{Batch, Outcome};
 use crate::kernel::counters::Stats;
 use crate::kernel::device::{Device, Requests, Tally};
 use crate::mounts::Mounts;
-use crate::volume::{find, Found};
-use anyhow::Result;
+use crate::units::human_bytes;
+use crate::volume::{find, Found, REMEDY_FOR_MAX};
+use anyhow::{bail, Result};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+
+/// Refuses a batch that would make a volume drop some of it again.
+pub fn check_max(batch: &Batch) -> Result<()> {
+    let mut by_device = BTreeMap::<u64, u64>::new();
+    for entry in batch.entries.iter() {
+        let entry = entry?;
+        if !entry.is_repeat && !entry.residency.pinned {
+            *by_device.entry(entry.file.device()).or_default() += entry.residency.size;
+        }
+    }
+    let mounts = Mounts::read(&Stats::read()?)?;
+    let id_on = |device| Some(&mounts.volume_of(mounts.on_device(device)?).ok()??.id);
+    for volume in &mounts.volumes {
+        let own = (by_device.iter()).filter(|(&device, _)| id_on(device) == Some(&volume.id));
+        let bytes = own.map(|(_, bytes)| bytes).sum();
+        if let Some(cause) = volume.why_max_excludes(bytes) {
+            let size = human_bytes(bytes);
+            bail!("cannot warm {size}: {cause}. Nothing was fetched; {REMEDY_FOR_MAX}");
+        }
+    }
+    Ok(())
+}
 
 /// Evicts nothing unless every name is good.
 pub fn evict_volumes(names: &[PathBuf]) -> Result<Outcome> {

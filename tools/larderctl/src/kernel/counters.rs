@@ -3,7 +3,7 @@
 //! The files in `/proc/fs/larder`, described in `Documentation/monitoring.rst`.
 
 use super::{leading_fields, read_text_if_present, NotRunning};
-use crate::units::ratio;
+use crate::units::{human_bytes, ratio};
 use anyhow::{ensure, Context, Result};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};
@@ -168,6 +168,18 @@ pub struct Volume {
 impl Volume {
     pub fn read_all() -> Result<Vec<Self>> {
         read("volumes", Self::parse_all)
+    }
+
+    /// If so many bytes of unpinned files cannot all stay under its `max`, this says why.
+    pub fn why_max_excludes(&self, bytes: u64) -> Option<String> {
+        (self.max > 0 && bytes > self.max.saturating_sub(self.pinned_bytes)).then(|| {
+            format!(
+                "volume {} has a max of {}, and {} of it is pinned",
+                self.id,
+                human_bytes(self.max),
+                human_bytes(self.pinned_bytes)
+            )
+        })
     }
 
     pub fn parse_all(text: &str) -> Option<Vec<Self>> {

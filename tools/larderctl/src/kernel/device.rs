@@ -309,15 +309,18 @@ pub fn explain(errno: Errno) -> anyhow::Error {
         Errno::DQUOT => return anyhow!("over quota: {}", describe_quota()),
         Errno::NOTTY => "the loaded module is older than larderctl; load the new one",
         Errno::PERM => {
-            "permission denied: changing the cache needs root (CAP_SYS_ADMIN); members of its \
-             group, if it has one, may warm, pin and unpin"
+            "permission denied: changing the cache needs root (CAP_SYS_ADMIN); others may \
+             warm, pin and unpin only if they are in the group that `larderctl config` shows"
         }
         Errno::OPNOTSUPP => "not on a network filesystem that Larder can cache",
         Errno::NXIO => "its mount does not use this cache, or another mount has the file",
         Errno::TXTBSY => "it is open for writing, and such files are not cached",
         Errno::NOTUNIQ => "its SMB mount lacks serverino, so no pin could find the file again",
         Errno::NOSPC => "the cache's limits leave no room for it",
-        Errno::AGAIN => "the data did not stay: the file keeps changing, or is read past the cache",
+        Errno::AGAIN => {
+            "the data did not stay: the file keeps changing, its volume is at its max, or its \
+             mount bypasses the cache"
+        }
         Errno::IO => "I/O error on the cache's disk or from the server; see the kernel log",
         _ => return std::io::Error::from(errno).into(),
     })

@@ -56,7 +56,7 @@ impl Listed {
         (!settings.is_empty()).then(|| settings.join(","))
     }
 
-    fn mounted_on(&self) -> String {
+    pub fn mounted_on(&self) -> String {
         match self.mountpoints.as_slice() {
             [] if self.volume.mounted => "(another namespace)".into(),
             [] => "-".into(),

@@ -133,7 +133,11 @@ impl fmt::Display for Changed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Listed { volume, source, .. } = &self.0;
         let settings = self.0.settings().unwrap_or("no settings".into());
-        writeln!(f, "Volume {} ({source}) has {settings}.", volume.id)
+        writeln!(f, "Volume {} ({source}) has {settings}.", volume.id)?;
+        match volume.mounted {
+            true => writeln!(f, "That holds for all of {}.", self.0.mounted_on()),
+            false => Ok(()),
+        }
     }
 }
 
