@@ -8,7 +8,7 @@ from harness import KiB, MiB, commit, run, test, wait_for
 from harness.system import mount, unmount
 from tests.control import configure
 from tests.hardship import failing, mount_breakable, read_only, segment_files
-from tests.larderctl import UNWELL, assert_caches, ctl, refusal, report
+from tests.larderctl import UNWELL, assert_caches, ctl, datasets, refusal, report, start
 from tests.workload import FileSet
 
 # After failures, the writer tries again only every 8 s.
@@ -71,6 +71,21 @@ def second_start_refuses_what_the_first_would(g):
     configure(size="64M")
     assert g.cache.state() == "stopped"
     g.disk.unmount()
+
+
+@test()
+def a_copy_on_another_disk_has_the_data_and_the_datasets(g):
+    start(g, "--size", "64M")
+    share = g.share("nfs3")
+    files = FileSet(share, "files", 2, MiB + 1).create()
+    ctl("dataset", "add", "set", share.path / "files")
+    ctl("stop")
+    other = g.server_disk.path / "other"
+    other.mkdir()
+    run("cp", "-a", g.cache.dir / "larder", other)
+    ctl("start", "--dir", other)
+    assert files.read() == 0
+    assert datasets()["set"]["resident"] == g.cache.stats()["pinned_bytes"] == files.bytes
 
 
 @test()
