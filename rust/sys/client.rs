@@ -11,6 +11,7 @@ pub(crate) enum Client {
     Smb,
     NineP,
     Ceph,
+    Afs,
 }
 
 impl Inode {
@@ -20,6 +21,7 @@ impl Inode {
             bindings::CIFS_SUPER_MAGIC | bindings::SMB2_SUPER_MAGIC => Some(Client::Smb),
             bindings::V9FS_MAGIC => Some(Client::NineP),
             bindings::CEPH_SUPER_MAGIC => Some(Client::Ceph),
+            bindings::AFS_FS_MAGIC => Some(Client::Afs),
             _ => None,
         }
     }

@@ -182,6 +182,7 @@ impl<O: Operation> Callbacks<O> {
                 copying,
             )
         };
+        read.keep_afs_folios_clean();
         let decision = read.fit(operation.prepare_read(cursor, &read));
         let (Decision::Hit { len } | Decision::Miss { len, .. }) = decision;
         // SAFETY: The subrequest has not been issued, so it is ours. A retry shares the stream's

@@ -19,6 +19,21 @@ impl ReadRequest<'_> {
         request.cookie().key() != opened.to_le_bytes()
     }
 
+    /// Has an AFS read offer its fills as it ends, as NFS's do. They would otherwise wait in dirty
+    /// folios, and `afs_validate()` deadlocks if it finds any in a file that has changed.
+    pub(super) fn keep_afs_folios_clean(&self) {
+        let request = self.request();
+        if request.inode().client() == Some(Client::Afs) && request.is_for_reader() {
+            // SAFETY: A subrequest pins its parent, and the bit is set atomically. That happens for
+            // the first subrequest, before netfs has marked any folio in the other way. AFS leaves
+            // the release and invalidation of folios to netfs, which waits for `PG_private_2`.
+            unsafe {
+                let flags = &raw mut (*request.parent()).flags;
+                bindings::larder_assign_bit(bindings::NETFS_RREQ_USE_PGPRIV2, flags, true);
+            }
+        }
+    }
+
     /// Returns `None` unless the client is SMB.
     pub(crate) fn smb(&self) -> Option<SmbRead<'_>> {
         (self.request().inode().client() == Some(Client::Smb)).then_some(SmbRead(self))
