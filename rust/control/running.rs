@@ -139,7 +139,7 @@ impl Running {
         let disk = LocalDisk::new(open_home(config, &location, &trouble)?)?;
 
         no_fs_scope!();
-        let writer =
+        let mut writer =
             Writer::open(disk, settings, fscache::count_culled).map_err(|error| match error {
                 // The store has said which format it found.
                 _ if error == EPROTO => error,
@@ -157,7 +157,7 @@ impl Running {
             notifier: None,
             _closer: Closer,
         };
-        running.writer = Some(Thread::spawn(c"larder-write", || writer.run())?);
+        running.writer = Some(Thread::spawn(c"larder-write", move || writer.run())?);
         for (queue, feeder) in running.feeders.iter_mut().enumerate() {
             let fed = cache.clone();
             *feeder = Some(Thread::spawn(c"larder-fill", move || {

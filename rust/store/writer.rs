@@ -55,7 +55,19 @@ pub(crate) struct Writer<D: Disk> {
 
 impl<D: Disk> Writer<D> {
     /// Opens the cache on `disk`, or makes one there. `on_cull` is called for each eviction.
-    pub(crate) fn open(disk: D, settings: Settings, on_cull: fn()) -> Result<Self> {
+    pub(crate) fn open(disk: D, settings: Settings, on_cull: fn()) -> Result<Box<Self>> {
+        let mut boxed = Self::from_superblock(disk, settings, on_cull)?;
+        let writer = &mut *boxed;
+        let converter = writer.is_converting.then_some(&mut writer.committer);
+        recover::rebuild(&mut writer.reclaim, converter)?;
+        writer.step(true);
+        Ok(boxed)
+    }
+
+    /// This and `new` have large frames. They are not inlined, so that the rebuild has that room on
+    /// the kernel's small stack.
+    #[inline(never)]
+    fn from_superblock(disk: D, settings: Settings, on_cull: fn()) -> Result<Box<Self>> {
         let head = copies::read_superblock(&disk)?;
         let secret =
             (head.as_ref()).map_or_else(|| Secret(random()), |head| head.superblock.secret);
@@ -68,22 +80,32 @@ impl<D: Disk> Writer<D> {
                 written => written.map(|()| true)?,
             },
         };
+        let mut writer = Self::new(disk, secret, settings, &state, on_cull)?;
+        writer.saved_state = is_saved.then_some(state);
+        writer.is_converting = head.is_some_and(|head| head.superblock.version < VERSION);
+        Ok(writer)
+    }
+
+    #[inline(never)]
+    fn new(
+        disk: D,
+        secret: Secret,
+        settings: Settings,
+        state: &State,
+        on_cull: fn(),
+    ) -> Result<Box<Self>> {
         let store = Store::new(disk, secret, settings, state.spending)?;
-        let mut writer = Self {
+        Ok(new_box(Self {
             reclaim: Reclaim::new(&store, state.bad_segments, on_cull),
             committer: Committer::new(&store),
             store,
             expiry: Expiry::default(),
-            saved_state: is_saved.then_some(state),
-            is_converting: head.is_some_and(|head| head.superblock.version < VERSION),
+            saved_state: None,
+            is_converting: false,
             next_poll: 0,
             next_retry: 0,
             retry_delay: 0,
-        };
-        let converter = writer.is_converting.then_some(&mut writer.committer);
-        recover::rebuild(&mut writer.reclaim, converter)?;
-        writer.step(true);
-        Ok(writer)
+        })?)
     }
 
     pub(crate) fn store(&self) -> &Arc<Store<D>> {
@@ -91,7 +113,7 @@ impl<D: Disk> Writer<D> {
     }
 
     /// Works until [`Store::finish`].
-    pub(crate) fn run(mut self) {
+    pub(crate) fn run(&mut self) {
         let common = self.store.common.clone();
         loop {
             let seen = common.pending.work.count();

@@ -79,7 +79,7 @@ impl File {
 pub(crate) struct Rig {
     pub(crate) medium: Arc<Medium>,
     pub(crate) store: Arc<Store<SimulatedDisk>>,
-    writer: Writer<SimulatedDisk>,
+    writer: Box<Writer<SimulatedDisk>>,
     pub(crate) mount: Mount,
 }
 

@@ -97,7 +97,7 @@ struct Fill {
 struct Cache {
     disk: HollowDisk,
     store: Arc<Store<HollowDisk>>,
-    writer: Writer<HollowDisk>,
+    writer: Box<Writer<HollowDisk>>,
     mount: Mount,
     files: Vec<File>,
     /// Also the clock: a byte takes a nanosecond.

@@ -20,7 +20,7 @@ pub(crate) struct Cache<D: Disk> {
 }
 
 impl<D: Disk> Cache<D> {
-    pub(crate) fn open(disk: D, size: u64, memory: u64) -> (Self, Writer<D>) {
+    pub(crate) fn open(disk: D, size: u64, memory: u64) -> (Self, Box<Writer<D>>) {
         let writer = Writer::open(disk, settings(size, memory), || ()).expect("the cache opens");
         let store = writer.store().clone();
         let mount = store.mount(b"volume", b"").expect("there is room");

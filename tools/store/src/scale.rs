@@ -20,7 +20,7 @@ const HITS_PER_TURN: u64 = 20_000;
 /// A full cache, in which each new segment takes the place of the oldest.
 struct Full {
     cache: Cache<HollowDisk>,
-    writer: Writer<HollowDisk>,
+    writer: Box<Writer<HollowDisk>>,
     population: Population,
     /// The extents that have been added since the start.
     added: u64,

@@ -69,8 +69,8 @@ impl Cache<RealDisk> {
 fn with_cache<T>(directory: &Path, action: impl FnOnce(&Cache<RealDisk>) -> T) -> Result<T> {
     let place = directory.join("bench-store");
     fs::create_dir(&place).map_err(|error| format!("{}: {error}", place.display()))?;
-    let (cache, writer) = Cache::open(RealDisk::new(&place), 4 * GIB, 2 * GIB);
-    let writer = thread::spawn(|| writer.run());
+    let (cache, mut writer) = Cache::open(RealDisk::new(&place), 4 * GIB, 2 * GIB);
+    let writer = thread::spawn(move || writer.run());
     let result = action(&cache);
     cache.store.finish();
     writer.join().map_err(|_| "the writer has panicked")?;

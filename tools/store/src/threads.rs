@@ -133,7 +133,7 @@ struct Client {
 }
 
 impl Client {
-    fn open(disk: &Threaded, tally: &Arc<Tally>) -> (Self, Writer<Threaded>) {
+    fn open(disk: &Threaded, tally: &Arc<Tally>) -> (Self, Box<Writer<Threaded>>) {
         let writer = Writer::open(disk.clone(), settings(6 * MIB, MIN_MEMORY), || ()).unwrap();
         let store = writer.store().clone();
         let mount = Arc::new(store.mount(b"volume", b"").unwrap());
@@ -231,8 +231,8 @@ fn run(tally: &Arc<Tally>) {
     machine::reset_random();
     machine::set_time(SECOND);
     let disk = Threaded::new();
-    let (client, writer) = Client::open(&disk, tally);
-    let writer = thread::spawn(|| writer.run());
+    let (client, mut writer) = Client::open(&disk, tally);
+    let writer = thread::spawn(move || writer.run());
     let clients = [(); 3].map(|()| client.clone());
     let clients = clients.map(|own| thread::spawn(move || (0..ACTIONS).for_each(|_| own.act())));
     clients.into_iter().for_each(|own| own.join().unwrap());
