@@ -2,9 +2,9 @@
 
 //! Keeps the copy of a read from being freed while that read can still write to it.
 //!
-//! For NFS and Ceph, a read starts a second request that copies its data to the cache. It stores to
-//! that copy once more after dropping its reference (`netfs_pgpriv2_end_copy_to_cache`). Netfs ends
-//! the copy's cache operation before freeing it, so that is where the copy waits.
+//! For NFS, Ceph and AFS, a read starts a second request that copies its data to the cache. It
+//! stores to that copy once more after dropping its reference (`netfs_pgpriv2_end_copy_to_cache`).
+//! Netfs ends the copy's cache operation before freeing it, so that is where the copy waits.
 
 use crate::sys::{bindings, memory::gfp};
 use core::ops::Range;
