@@ -169,7 +169,7 @@ def readers_and_edits_through_the_client(g, protocol):
         # With oplocks, a writer takes the cache away from the readers, and if the client misses
         # a break then ksmbd waits 35 s.
         g.smb_settings = "smb2 leases = yes"
-        # After a direct write, netfs would read through a write-only handle. See promises.rst.
+        # After a direct write, netfs would read through a write-only handle (kernel fault 14).
         edits.access = os.O_RDWR
     g.cache.load()
     share = g.share(protocol)
