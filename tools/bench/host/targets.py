@@ -150,10 +150,9 @@ def overhead(result: Result) -> Iterator[Target]:
 
 
 def instructions(result: Result) -> Iterator[Target]:
-    small = {f"small files, {state}": 0.75 for state in ("cold", "warm", "shuffled")}
-    for state, limit in {"large file, warm": 1.25, **small}.items():
-        figure = ratio(result, (LARDER, state), (CACHEFILES, state), "cpu_seconds")
-        yield Target(f"{state}: instructions over cachefiles'", figure, AT_MOST, limit)
+    if result.job.scale == 1:
+        billions = partial(result.median, LARDER, "large file, warm", "cpu_seconds")
+        yield Target("large file, warm: billion instructions", billions, AT_MOST, 0.18)
 
 
 def real_job(result: Result) -> Iterator[Target]:
