@@ -391,7 +391,7 @@ impl CachedFile {
             read_ahead, object, ..
         } = &mut *self.state.lock();
         let object = object.as_ref()?;
-        read_ahead.follow(bytes, object.size(), |ahead| {
+        read_ahead.follow(bytes, object.size(), window.inode().is_mapped(), |ahead| {
             store.stored(object).first_hole(ahead)
         })
     }

@@ -19,14 +19,19 @@ const BYTES_TO_EARN_ONE: u64 = 4;
 /// miss whole for the smallest hole.
 const HORIZON: u64 = 32 << 20;
 
-/// The windows of a file that have followed on from each other.
+/// A *run* is the windows of a file that have followed on from each other.
 #[derive(Default)]
 pub(super) struct ReadAheadState {
+    /// The latest run.
     bytes: Range<u64>,
     /// The widest window so far. The kernel widens a window with single pages, which is slow, so no
     /// width is granted twice.
     granted: u64,
+    /// How much wider than the kernel's own window that is.
+    added: u64,
     last_len: u64,
+    /// The bytes of earlier runs that have not been used to earn a wider window.
+    saved: u64,
     /// A byte that was not cached, so that there is no need to look again before it.
     hole: u64,
 }
@@ -34,14 +39,18 @@ pub(super) struct ReadAheadState {
 impl ReadAheadState {
     /// Adds a window of a file of `size`. Returns a later end for it, if it has earned one and
     /// `first_hole` finds none in what lies ahead.
+    ///
+    /// A page fault does not tell the kernel how much the program wants. So if the file `is_mapped`,
+    /// earlier runs count too, and a program that reads it in long pieces starts each one wide.
     pub(super) fn follow(
         &mut self,
         window: Range<u64>,
         size: u64,
+        is_mapped: bool,
         first_hole: impl FnOnce(Range<u64>) -> Option<u64>,
     ) -> Option<u64> {
         if window.start != self.bytes.end {
-            (self.bytes.start, self.granted, self.hole) = (window.start, 0, 0);
+            self.begin_run(window.start);
         }
         self.bytes.end = window.end;
         // The kernel has cut this window short, perhaps for lack of memory. It would add any
@@ -50,7 +59,8 @@ impl ReadAheadState {
         if len < core::mem::replace(&mut self.last_len, len) {
             return None;
         }
-        let earned = (window.start - self.bytes.start) / BYTES_TO_EARN_ONE;
+        let saved = if is_mapped { self.saved } else { 0 };
+        let earned = (window.start - self.bytes.start).saturating_add(saved) / BYTES_TO_EARN_ONE;
         let width = WIDTHS.into_iter().rfind(|&width| width <= earned)?;
         let end = window.start.checked_add(width)?;
         if width <= self.granted || end <= window.end || end > size || window.start <= self.hole {
@@ -62,7 +72,19 @@ impl ReadAheadState {
             return None;
         }
         (self.bytes.end, self.granted, self.last_len) = (end, width, width);
+        self.added += end - window.end;
         Some(end)
+    }
+
+    fn begin_run(&mut self, start: u64) {
+        // The last two windows may never have been looked at.
+        let read = (self.bytes.end - self.bytes.start).saturating_sub(2 * self.last_len);
+        let spent = self.added.saturating_mul(BYTES_TO_EARN_ONE);
+        *self = Self {
+            bytes: start..start,
+            saved: self.saved.saturating_add(read).saturating_sub(spent),
+            ..Self::default()
+        };
     }
 }
 
@@ -75,12 +97,16 @@ mod tests {
 
     /// Offers `bytes` in windows of 128 KiB that keep any width they are given, as the kernel's
     /// do, and returns the last width.
-    fn stream(state: &mut ReadAheadState, mut bytes: Range<u64>, hole: u64) -> u64 {
+    fn stream(state: &mut ReadAheadState, bytes: Range<u64>, hole: u64) -> u64 {
+        offer(state, bytes, false, hole)
+    }
+
+    fn offer(state: &mut ReadAheadState, mut bytes: Range<u64>, is_mapped: bool, hole: u64) -> u64 {
         let mut width = 128 * KIB;
         while !bytes.is_empty() {
             let window = bytes.start..bytes.start + width;
             let first_hole = |ahead: Range<u64>| ahead.contains(&hole).then_some(hole);
-            let end = state.follow(window.clone(), u64::MAX, first_hole);
+            let end = state.follow(window.clone(), u64::MAX, is_mapped, first_hole);
             width = end.unwrap_or(window.end) - window.start;
             bytes.start += width;
         }
@@ -103,6 +129,19 @@ mod tests {
     }
 
     #[test]
+    fn earlier_runs_of_a_mapped_file_pay_for_wider_windows() {
+        for (piece, is_widened) in [(256 * KIB, false), (MIB, true), (4 * MIB, true)] {
+            let (mut state, mut added) = (ReadAheadState::default(), 0);
+            for start in (0..100).map(|number| number * 16 * MIB) {
+                added += offer(&mut state, start..start + piece, true, u64::MAX) - 128 * KIB;
+            }
+            let has_doubled = added >= 90 * 128 * KIB;
+            assert_eq!(has_doubled, is_widened);
+            assert!(2 * added <= 100 * piece / 2);
+        }
+    }
+
+    #[test]
     fn a_hole_ahead_stops_widening_until_it_is_passed() {
         for (len, hole, width) in [(20, 30, 128), (20, 35, 512), (40, 30, 1536)] {
             let last = stream(&mut ReadAheadState::default(), 0..len * MIB, hole * MIB);
@@ -114,7 +153,7 @@ mod tests {
     fn a_hole_is_looked_for_once() {
         let (mut state, mut looks) = (ReadAheadState::default(), 0);
         for start in (0..20 * MIB).step_by(128 << 10) {
-            state.follow(start..start + 128 * KIB, u64::MAX, |_| {
+            state.follow(start..start + 128 * KIB, u64::MAX, false, |_| {
                 looks += 1;
                 Some(30 * MIB)
             });
@@ -128,14 +167,20 @@ mod tests {
         stream(&mut state, 0..20 * MIB, u64::MAX);
         let start = state.bytes.end;
         for start in [start, start + MIB] {
-            assert_eq!(state.follow(start..start + MIB, u64::MAX, |_| None), None);
+            assert_eq!(
+                state.follow(start..start + MIB, u64::MAX, false, |_| None),
+                None
+            );
         }
     }
 
     #[test]
     fn a_window_that_was_cut_short_is_not_widened() {
         let mut state = ReadAheadState::default();
-        state.follow(0..MIB, u64::MAX, |_| None);
-        assert_eq!(state.follow(MIB..MIB + 128 * KIB, u64::MAX, |_| None), None);
+        state.follow(0..MIB, u64::MAX, false, |_| None);
+        assert_eq!(
+            state.follow(MIB..MIB + 128 * KIB, u64::MAX, false, |_| None),
+            None
+        );
     }
 }

@@ -128,6 +128,7 @@ fn warm(current: &Current, file: &NetFile, user: u32, request: &FileRequest) -> 
         file.flush(&step)?;
         // An overlay cannot do that, and gets further attempts for the pages that were only busy.
         match file
+            .inode()
             .is_mapped()
             .then(|| fetch_mapped(current, file, start..end))
         {

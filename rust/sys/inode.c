@@ -97,6 +97,11 @@ bool larder_inode_has_writer(const struct inode *inode)
 	return inode_is_open_for_write(inode);
 }
 
+bool larder_inode_is_mapped(const struct inode *inode)
+{
+	return mapping_mapped(inode->i_mapping);
+}
+
 bool larder_inode_is_encrypted(const struct inode *inode)
 {
 	return IS_ENCRYPTED(inode);

@@ -178,6 +178,12 @@ impl Inode {
         unsafe { bindings::larder_inode_has_writer(self.as_raw()) }
     }
 
+    /// Whether any program has it mapped into memory.
+    pub(crate) fn is_mapped(&self) -> bool {
+        // SAFETY: The inode is valid.
+        unsafe { bindings::larder_inode_is_mapped(self.as_raw()) }
+    }
+
     /// Whether any of its folios is dirty or under writeback.
     pub(crate) fn is_unclean(&self) -> bool {
         // SAFETY: The inode is valid.

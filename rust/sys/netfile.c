@@ -36,11 +36,6 @@ bool larder_file_mode_permits_reading(const struct file *file)
 	return mode & (vfsgid_in_group_p(i_gid_into_vfsgid(idmap, inode)) ? S_IRGRP : S_IROTH);
 }
 
-bool larder_inode_is_mapped(const struct inode *inode)
-{
-	return mapping_mapped(inode->i_mapping);
-}
-
 /* Hands the fills of a range of folios to the cache, and waits for them. */
 int larder_finish_fills(struct address_space *mapping, loff_t first, loff_t last)
 {

@@ -100,12 +100,6 @@ impl NetFile {
         cookie_of(self.inode())
     }
 
-    /// Whether any program has it mapped into memory.
-    pub(crate) fn is_mapped(&self) -> bool {
-        // SAFETY: By the type invariant, the inode is valid.
-        unsafe { bindings::larder_inode_is_mapped(self.inode) }
-    }
-
     /// Declares the file's cached data void, with all that is on its way to the cache.
     pub(crate) fn retire_data(&self) {
         // SAFETY: By the type invariant. Clients keep the cookie until the inode is evicted.
@@ -147,7 +141,7 @@ impl NetFile {
             ))?;
             // A folio that is busy stays, and the caller finds that it was not stored. The first
             // call passes over more of them, such as those that are being read.
-            if self.is_mapped() {
+            if self.inode().is_mapped() {
                 bindings::invalidate_mapping_pages(mapping, index(first)?, index(last)?);
             } else {
                 bindings::invalidate_inode_pages2_range(mapping, index(first)?, index(last)?);

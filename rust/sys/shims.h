@@ -111,6 +111,7 @@ bool larder_inode_directory_ctime(struct inode *inode, struct timespec64 *ctime)
 loff_t larder_inode_size(const struct inode *inode);
 u64 larder_file_allocated(struct file *file);
 bool larder_inode_has_writer(const struct inode *inode);
+bool larder_inode_is_mapped(const struct inode *inode);
 bool larder_inode_is_encrypted(const struct inode *inode);
 bool larder_inode_is_unclean(struct inode *inode);
 
@@ -179,7 +180,6 @@ void larder_keep_copy_out_of_reclaim(struct netfs_io_request *rreq);
 struct inode *larder_file_real_inode(const struct file *file);
 bool larder_file_is_readable(const struct file *file);
 bool larder_file_mode_permits_reading(const struct file *file);
-bool larder_inode_is_mapped(const struct inode *inode);
 int larder_finish_fills(struct address_space *mapping, loff_t first, loff_t last);
 
 /* opens.c */

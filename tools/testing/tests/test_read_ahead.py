@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """Sequential readers of cached data get wider read-ahead, and nobody else does."""
 
+import mmap
 import os
+import random
 
 from harness import KiB, MiB, assert_same, linux_before, test
 from tests.access import PAGE, forget_pages, opened, read_ranges, set_read_ahead, wait_for_reads
@@ -84,6 +86,36 @@ def reader_who_stops_has_cost_at_most_half_as_much_again(g):
         assert sent == 0
         assert length <= counted["hit_bytes"] <= length * 3 // 2 + 2 * WINDOW
         share.remount()
+
+
+def touch_pieces(g, share, contents, starts, length):
+    """Compares a byte of each page through a mapping. Returns the change in Larder's counters."""
+    before = g.cache.stats()
+    with share.traffic() as traffic, opened(share.path / "file") as fd:
+        with mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
+            for start in random.Random(0).sample(starts, len(starts)):
+                piece = slice(start, start + length, PAGE)
+                assert_same(mapping[piece], contents[piece], f"the piece at {start}")
+        wait_for_reads()
+    assert traffic.bytes == 0
+    share.remount()
+    set_read_ahead(share, WINDOW // KiB)
+    return g.cache.since(before)
+
+
+@test()
+def mapped_file_is_widened_only_for_long_pieces(g):
+    size = 48 * MiB
+    share, contents = prepare(g, "nfs3", size, size)
+    counted = touch_pieces(g, share, contents, range(0, size, MiB), MiB)
+    # By itself, the kernel makes 1.1 requests for each window.
+    assert counted["hit_requests"] < size / WINDOW * 0.85
+    # It also reads up to two and a half windows more than a piece.
+    starts, slack = range(MiB, size, 4 * MiB), 5 * WINDOW // 2
+    counted = touch_pieces(g, share, contents, starts, MiB)
+    assert counted["hit_bytes"] <= len(starts) * (MiB * 3 // 2 + slack)
+    counted = touch_pieces(g, share, contents, starts, WINDOW)
+    assert counted["hit_bytes"] <= len(starts) * (WINDOW + slack)
 
 
 @test()
