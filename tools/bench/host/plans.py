@@ -45,19 +45,12 @@ QUICK = [
 # Injected delays set their times, so one round is enough.
 JOBS = [Job(workload, repeat=1) for workload in REAL_JOBS]
 
-# To end within half an hour without KVM, the rest is mostly counts, which need only one round too.
+# The tables of performance.rst. All but the first are counts, which need only one round too.
 DEFAULT = [
     *JOBS,
-    Job("tree", 0.1),
-    Job("cat200"),
-    Job("random", 0.25),
-    Job("parallel", 0.5, 1),
-    Job("scattered", 1 / 16, 1),
-    Job("bursts", 0.5, 1),
-    Job("commit", repeat=1),
+    *(Job(workload, repeat=1) for workload in ("store", "cat200", "parallel", "bursts")),
+    *(Job(workload, repeat=1) for workload in ("saturated", "commit", "instructions")),
     Job("fetch", 0.25, 1),
-    Job("store", repeat=1),
-    Job("instructions", 0.25, 1),
 ]
 
 FULL = [
