@@ -20,8 +20,8 @@ use std::time::Duration;
 
 /// Run and inspect Larder, the disk cache for network filesystems
 ///
-/// Larder keeps file data of NFS, SMB and 9p mounts on a local disk. Anyone may ask for reports;
-/// changing the cache needs root. Members of the cache's group may also warm and pin.
+/// Larder keeps file data of NFS, SMB, 9p, CephFS and AFS mounts on a local disk. Anyone may ask for
+/// reports; changing the cache needs root. Members of the cache's group may also warm and pin.
 #[derive(Parser)]
 #[command(
     version,
@@ -280,8 +280,8 @@ Examples:
     },
     /// Print the settings that a config file gives, defaults included
     ///
-    /// The syntax is that of cachefilesd.conf, plus size, memory and settle. Neither the module nor
-    /// the cache's directory is needed.
+    /// The syntax is that of cachefilesd.conf, with a keyword for each of Larder's own settings.
+    /// Neither the module nor the cache's directory is needed.
     #[command(after_help = "\
 Examples:
   larderctl config /etc/cachefilesd.conf
