@@ -2,8 +2,9 @@
 
 //! The order in which segments are evicted: dead space first, then by when their data was last read.
 //!
-//! The first of each lane is the winner of a tournament. Match `n` is played between the winners of
-//! `2n` and `2n + 1`, and the segments stand behind the matches. A change is passed up only as far
+//! The first of each lane is the winner of a tournament. Match `n` is played between the `h`
+//! segments before number `n` and the `h` from it on, where `h` is the lowest bit that is set in
+//! `n`. So a new segment adds one match and disturbs no other. A change is passed up only as far
 //! as its segment wins, which is two matches on average.
 //!
 //! A call that names an unknown segment does nothing.
@@ -13,6 +14,7 @@ use super::{
     types::Lane,
 };
 use crate::platform::prelude::*;
+use crate::store::memory::paged::Paged;
 
 /// A segment counts as reused once this part of its data has been.
 const REUSED_SHARE: u32 = 8;
@@ -88,7 +90,7 @@ struct Slot {
 
 /// All segments of the cache.
 pub(super) struct Victims {
-    table: Vec<Slot>,
+    table: Paged<Slot>,
     bytes: u64,
     probation_bytes: u64,
     pieces: usize,
@@ -97,7 +99,7 @@ pub(super) struct Victims {
 impl Victims {
     pub(super) fn new() -> Self {
         Self {
-            table: Vec::new(),
+            table: Paged::new(),
             bytes: 0,
             probation_bytes: 0,
             pieces: 0,
@@ -105,7 +107,7 @@ impl Victims {
     }
 
     pub(super) fn memory(&self) -> usize {
-        size_of::<Slot>() * self.table.capacity()
+        self.table.memory()
     }
 
     /// The bytes in all segments, live or dead.
@@ -177,15 +179,13 @@ impl Victims {
     pub(super) fn add(&mut self, number: u32, lane: Lane) -> Result<(), AllocError> {
         self.remove(number);
         let index = number as usize;
-        if index >= self.table.len() {
-            let len = index.checked_add(index / 4 + 16).ok_or(AllocError)?;
-            let mut table = Vec::with_capacity(len)?;
-            table.extend_from_slice(&self.table)?;
-            (table.len()..len).try_for_each(|_| table.push(Slot::default()))?;
-            self.table = table;
-            (1..len).rev().for_each(|game| _ = self.replay(game));
+        for new in self.table.len()..=index {
+            self.table.push(Slot::default())?;
+            if new > 0 {
+                self.replay(new);
+            }
         }
-        let segment = &mut self.slot(index).ok_or(AllocError)?.segment;
+        let segment = &mut self.table.get_mut(index).ok_or(AllocError)?.segment;
         *segment = Segment {
             state: State::Open,
             on_probation: lane == Lane::Probation,
@@ -223,7 +223,7 @@ impl Victims {
     }
 
     pub(super) fn reuse(&mut self, number: u32, bytes: u32) {
-        if let Some(Slot { segment, .. }) = self.slot(number as usize) {
+        if let Some(Slot { segment, .. }) = self.table.get_mut(number as usize) {
             segment.reused = segment.reused.saturating_add(bytes);
         }
     }
@@ -280,7 +280,10 @@ impl Victims {
 
     /// Changes a segment, and with it the totals and the order.
     fn change(&mut self, number: u32, action: impl FnOnce(&mut Segment)) {
-        let slot = self.slot(number as usize).map(|slot| &mut slot.segment);
+        let slot = self
+            .table
+            .get_mut(number as usize)
+            .map(|slot| &mut slot.segment);
         let Some(segment) = slot.filter(|segment| segment.state != State::Unused) else {
             return;
         };
@@ -295,17 +298,24 @@ impl Victims {
         self.bytes = self.bytes + u64::from(new.stored) - u64::from(old.stored);
         self.pieces = self.pieces + new.pieces as usize - old.pieces as usize;
 
-        let mut game = (self.table.len() + number as usize) / 2;
-        while game > 0 && self.replay(game).as_flattened().contains(&Some(number)) {
-            game /= 2;
+        let (len, mut half) = (self.table.len(), 1);
+        while half < len {
+            let game = (number as usize & !(2 * half - 1)) + half;
+            if game < len && !self.replay(game).as_flattened().contains(&Some(number)) {
+                break;
+            }
+            half *= 2;
         }
     }
 
     /// Plays a match again, and returns its winners before and after.
     fn replay(&mut self, game: usize) -> [[Option<u32>; 2]; 2] {
-        let winners = [Lane::Main, Lane::Probation]
-            .map(|lane| self.play(self.winner(2 * game, lane), self.winner(2 * game + 1, lane)));
-        let slot = self.slot(game);
+        let half = 1 << game.trailing_zeros();
+        let winners = Lane::ALL.map(|lane| {
+            let left = self.winner(game - half, half, lane);
+            self.play(left, self.winner(game, half, lane))
+        });
+        let slot = self.table.get_mut(game);
         let before = slot.map(|slot| core::mem::replace(&mut slot.winners, winners));
         [before.unwrap_or_default(), winners]
     }
@@ -314,23 +324,25 @@ impl Victims {
         (one.into_iter().chain(other)).min_by_key(|&number| self.rank(number))
     }
 
-    fn winner(&self, game: usize, lane: Lane) -> Option<u32> {
-        match game.checked_sub(self.table.len()) {
-            None => self.table.get(game)?.winners[lane as usize],
-            Some(number) => (self.get(number as u32)?.lane()? == lane).then_some(number as u32),
+    /// The winner among `count` segments from `start` on. `count` is a power of two that divides
+    /// `start`, and may reach beyond the table.
+    fn winner(&self, start: usize, count: usize, lane: Lane) -> Option<u32> {
+        let mut half = count / 2;
+        while half > 0 {
+            if let Some(slot) = self.table.get(start + half) {
+                return slot.winners[lane as usize];
+            }
+            half /= 2;
         }
+        (self.get(start as u32)?.lane()? == lane).then_some(start as u32)
     }
 
     fn first(&self, lane: Lane) -> Option<u32> {
-        self.winner(1, lane)
+        self.winner(0, self.table.len().next_power_of_two(), lane)
     }
 
     fn rank(&self, number: u32) -> Option<Rank> {
         self.get(number).map(Segment::rank)
-    }
-
-    fn slot(&mut self, index: usize) -> Option<&mut Slot> {
-        self.table.get_mut(index)
     }
 
     fn get(&self, number: u32) -> Option<&Segment> {
