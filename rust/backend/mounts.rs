@@ -4,7 +4,7 @@
 
 use super::{bypassers::Bypassers, coherency::sample::ChangeTimes};
 use crate::{
-    platform::prelude::*,
+    platform::{now, prelude::*},
     store::{
         gauge::Gauge,
         metrics::{Flow, Flows},
@@ -16,13 +16,19 @@ const REMEMBERED: usize = 1024;
 
 pub(crate) struct MountCounters {
     key: Vec<u8>,
+    /// When the key was first seen.
+    added: u64,
     pub(super) mounts: Gauge,
     pub(crate) flows: Flows<{ 2 * (Flow::Verified as usize + 1) }>,
     pub(crate) bypassers: Bypassers,
     pub(super) change_times: ChangeTimes,
 }
 
-/// Oldest first.
+fn search(list: &[Arc<MountCounters>], key: &[u8]) -> Result<usize, usize> {
+    list.binary_search_by(|known| (*known.key).cmp(key))
+}
+
+/// Sorted by key.
 pub(crate) struct Mounts(Mutex<Vec<Arc<MountCounters>>>);
 
 impl Mounts {
@@ -31,24 +37,22 @@ impl Mounts {
     }
 
     pub(crate) fn find(&self, key: &[u8]) -> Option<Arc<MountCounters>> {
-        self.0
-            .lock()
-            .iter()
-            .find(|known| *known.key == *key)
-            .cloned()
+        let list = self.0.lock();
+        list.get(search(&list, key).ok()?).cloned()
     }
 
     /// Finds or adds the counters for a key, and counts a mount. fscache lets only one volume at a
     /// time have a key.
     pub(super) fn mount(&self, key: &[u8]) -> Result<Arc<MountCounters>> {
         let list = &mut *self.0.lock();
-        if let Some(known) = list.iter().find(|known| *known.key == *key) {
+        if let Some(known) = search(list, key).ok().and_then(|index| list.get(index)) {
             known.mounts.add(1);
             known.change_times.forget();
             return Ok(known.clone());
         }
         let mut counters = MountCounters {
             key: Vec::new(),
+            added: now(),
             mounts: Gauge::new(),
             flows: Flows::new()?,
             bypassers: Bypassers::new()?,
@@ -56,12 +60,18 @@ impl Mounts {
         };
         counters.key.extend_from_slice(key)?;
         counters.mounts.add(1);
-        let idle = list.iter().position(|known| known.mounts.get() == 0);
-        if let Some(oldest) = idle.filter(|_| list.len() >= REMEMBERED) {
-            list.remove(oldest);
+        if list.len() >= REMEMBERED {
+            let idle = list
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.mounts.get() == 0);
+            if let Some((oldest, _)) = idle.min_by_key(|(_, it)| it.added) {
+                list.remove(oldest);
+            }
         }
         let counters = new_arc(counters)?;
-        list.push(counters.clone())?;
+        let (Ok(index) | Err(index)) = search(list, key);
+        list.insert(index, counters.clone())?;
         Ok(counters)
     }
 }
