@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Large files whose fills arrive in turns.
+//! Large files whose fills arrive in turns, or in random pieces.
 
 use crate::platform::prelude::*;
 use crate::store::{
     fill,
     limits::{MIB, MIN_MEMORY},
     log::Destination,
-    metrics::Flow,
+    metrics::{Count, Flow},
     policy::types::Lane,
     Object, Refusal, Source,
 };
@@ -183,6 +183,27 @@ fn half_of_staging_stays_for_the_writer() -> Result {
         readers.rig.work();
         let waiting = 8 * (piece + 1) * PIECE - readers.cached();
         assert!(waiting <= staging / 2);
+    }
+    Ok(())
+}
+
+#[test]
+fn random_pieces_are_put_in_order_by_a_long_read() -> Result {
+    const SHORT: u64 = PIECE / 8;
+    let mut readers = Readers::new(1, MEMORY)?;
+    // An odd stride meets every piece once, and none after its neighbour.
+    for offset in (0..MIB / SHORT).map(|index| index * 37 * SHORT % MIB) {
+        let (bytes, source) = (offset..offset + SHORT, Shifted(&readers.noise));
+        readers.rig.fill(&file(0), bytes, Lane::Main, &source)?;
+    }
+    readers.rig.commit();
+    assert!(readers.holds(0, 0..PIECE / 2)?);
+    assert_eq!(readers.extents(0)?, 64);
+    for _ in 0..2 {
+        assert!(readers.holds(0, 0..MIB)?);
+        readers.rig.commit();
+        assert_eq!(readers.extents(0)?, 1);
+        assert_eq!(readers.rig.parts.metrics.get(Count::RewrittenBytes), MIB);
     }
     Ok(())
 }
