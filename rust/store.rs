@@ -54,7 +54,7 @@ pub(crate) use index::{
 pub(crate) use log::affinity;
 pub(crate) use memory::gauge;
 pub(crate) use object::{Name, Object};
-pub(crate) use parts::{Parts, Usage};
+pub(crate) use parts::Parts;
 pub(crate) use stored::Stored;
 pub(crate) use tenants::{
     pins::Pin,
@@ -63,12 +63,37 @@ pub(crate) use tenants::{
 };
 pub(crate) use writer::{Opening, Progress, Writer};
 
-use crate::platform::{prelude::*, Reclaimable, Signal};
+use crate::platform::{now, prelude::*, Reclaimable, Signal, SECOND};
 use disk::Disk;
 use health::{Condition, Health};
 use limits::Settings;
 use metrics::Metrics;
 use policy::types::Declined;
+
+/// How much the store holds.
+#[derive(Default)]
+pub(crate) struct Usage {
+    /// What the servers have been spared since the cache was made.
+    pub(crate) total_hit_bytes: u64,
+    pub(crate) total_hits: u64,
+    pub(crate) objects: u64,
+    pub(crate) segments: u64,
+    pub(crate) cached_bytes: u64,
+    pub(crate) pending_bytes: u64,
+    pub(crate) pinned_bytes: u64,
+    /// The part of the pinned files that is not cached.
+    pub(crate) pinned_missing_bytes: u64,
+    pub(crate) pinned_limit: u64,
+    pub(crate) reserved_bytes: u64,
+    pub(crate) bad_segments: u64,
+    pub(crate) write_budget: u64,
+    pub(crate) write_budget_used: u64,
+    pub(crate) disk_bytes: u64,
+    pub(crate) disk_limit: u64,
+    pub(crate) memory_bytes: u64,
+    pub(crate) memory_index_bytes: u64,
+    pub(crate) memory_limit: u64,
+}
 
 /// One cache, as the rest of the module sees it.
 pub(crate) struct Store<D: Disk>(Arc<Parts<D>>);
@@ -84,11 +109,12 @@ impl<D: Disk> Handle<D> for Arc<Store<D>> {
     }
 }
 
+/// Lets `read`, which cannot name [`Store`], use a [`Handle`].
 #[derive(Clone)]
 struct Held<H>(H);
 
-impl<D: Disk, H: Handle<D>> read::Handle<D> for Held<H> {
-    fn store(&self) -> &Parts<D> {
+impl<D: Disk, H: Handle<D>> read::PartsRef<D> for Held<H> {
+    fn parts(&self) -> &Parts<D> {
         &self.0.store().0
     }
 }
@@ -187,12 +213,38 @@ impl<D: Disk> Store<D> {
 
     /// Changes the limits, unless the pinned files and the reserves would no longer fit.
     pub(crate) fn configure(&self, settings: Settings) -> Result {
-        self.0.configure(settings)
+        let parts = &*self.0;
+        let size = settings.max_size();
+        let lowered = size < parts.limits.settings().max_size();
+        if lowered && parts.index.protected_bytes() > limits::pinned_limit(size) {
+            return Err(ENOSPC);
+        }
+        parts.limits.set_settings(settings);
+        parts.write_budget.set_limit(settings.write_budget);
+        if parts.memory.set_limit(settings.memory) {
+            parts.block_cache.trim();
+        }
+        parts.pending.request_sync();
+        Ok(())
     }
 
     /// Waits until the limits hold and all changes so far are on the disk.
     pub(crate) fn sync(&self) -> Result {
-        self.0.sync()
+        let (pending, health) = (&self.0.pending, self.health());
+        let request = pending.request_sync();
+        loop {
+            let seen = pending.progress.count();
+            let done = pending.is_answered(request);
+            // A freeze can catch the writer in a commit, from where it answers nothing.
+            let is_frozen = health.is(Condition::Frozen) && self.disk().is_frozen();
+            if is_frozen || health.is_writer_stalled(now()) || done && health.is_failing() {
+                return Err(EIO);
+            }
+            if done {
+                return Ok(());
+            }
+            pending.progress.wait(seen, Some(SECOND))?;
+        }
     }
 
     /// While it is suspended, the store takes no fills and leaves the disk alone.
@@ -208,11 +260,37 @@ impl<D: Disk> Store<D> {
 
     /// Lets the writer make a last commit and return. Nothing may use the store afterwards.
     pub(crate) fn finish(&self) {
-        self.0.finish();
+        self.health().set(Condition::Finished, true);
+        self.0.pending.request_sync();
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        self.0.usage()
+        let parts = &*self.0;
+        let (memory, index) = (&parts.memory, &parts.index);
+        let totals = parts.totals();
+        Usage {
+            total_hit_bytes: totals.hit_bytes,
+            total_hits: totals.hits,
+            objects: index.table().entries(),
+            segments: parts.segments.count().into(),
+            cached_bytes: index.extents.cached_bytes(),
+            pending_bytes: parts.pending.uncommitted(),
+            pinned_bytes: index.pins.bytes(),
+            pinned_missing_bytes: index
+                .pins
+                .bytes()
+                .saturating_sub(index.extents.pinned_bytes()),
+            reserved_bytes: parts.limits.reserved(),
+            bad_segments: parts.limits.bad_segments().into(),
+            pinned_limit: limits::pinned_limit(parts.limits.disk_limit()),
+            write_budget: parts.write_budget.limit(),
+            write_budget_used: parts.write_budget.used(),
+            disk_bytes: parts.limits.disk_bytes(),
+            disk_limit: parts.limits.disk_limit(),
+            memory_bytes: memory.used(),
+            memory_index_bytes: memory.index.get(),
+            memory_limit: memory.limit(),
+        }
     }
 
     pub(crate) fn metrics(&self) -> &Metrics {

@@ -2,7 +2,7 @@
 
 //! The requests about one file.
 
-use super::current::Current;
+use super::{current::Current, volumes::split_device};
 use crate::{
     backend::target::Target,
     store::format::{Holder, PathHashes},
@@ -104,36 +104,32 @@ fn warm(current: &Current, file: &NetFile, user: u32, request: &FileRequest) -> 
             target.check_storing().map(|()| target.size())
         })?;
         attempts = if start < tried_up_to { attempts + 1 } else { 1 };
-        match () {
-            () if file.inode().has_writer() => return Err(ETXTBSY),
-            () if current!().signal_pending() => return Err(EINTR),
-            () if attempts > WARM_ATTEMPTS => return Err(EAGAIN),
-            () => (),
+        if file.inode().has_writer() {
+            return Err(ETXTBSY);
+        } else if current!().signal_pending() {
+            return Err(EINTR);
+        } else if attempts > WARM_ATTEMPTS {
+            return Err(EAGAIN);
         }
         if !settle(current, file, may_wait)? {
             return Ok(());
         }
         let step = start..bytes.end.min(start.saturating_add(WARM_STEP));
         let end = step.end.min(size);
-        buffer.resize(
-            WARM_BUFFER.min(end.saturating_sub(start) as usize),
-            0,
-            gfp(),
-        )?;
+        let len = WARM_BUFFER.min(end.saturating_sub(start) as usize);
+        buffer.resize(len, 0, gfp())?;
         file.flush(&step)?;
         for offset in (start..end).step_by(WARM_BUFFER) {
             let len = buffer.len().min((end - offset) as usize);
             file.read(offset, buffer.get_mut(..len).ok_or(EINVAL)?)?;
         }
         file.flush(&step)?;
-        // An overlay cannot do that, and gets further attempts for the pages that were only busy.
-        match file
-            .inode()
-            .is_mapped()
-            .then(|| fetch_mapped(current, file, start..end))
-        {
-            Some(Err(error)) if error != EXDEV || attempts == WARM_ATTEMPTS => return Err(error),
-            _ => (),
+        if file.inode().is_mapped() {
+            match fetch_mapped(current, file, start..end) {
+                // That cannot be done through an overlay. Its pages may only have been busy.
+                Err(error) if error == EXDEV && attempts < WARM_ATTEMPTS => (),
+                result => result?,
+            }
         }
         (bytes.start, tried_up_to) = (start, end);
     }
@@ -160,14 +156,12 @@ pub(super) fn open(request: &FileRequest, is_to_store: bool) -> Result<NetFile> 
 }
 
 pub(super) fn identify(current: &Current, request: &mut IdentityRequest) -> Result {
-    const MINOR_BITS: u32 = 20;
     if request.flags != 0 {
         return Err(EINVAL);
     }
     let file = NetFile::from_descriptor(request.fd)?;
     (request.volume, request.key) = with_target(current, &file, |target| Ok(target.key()))?;
-    let device = file.inode().device();
-    (request.major, request.minor) = (device >> MINOR_BITS, device % (1 << MINOR_BITS));
+    (request.major, request.minor) = split_device(file.inode().device());
     Ok(())
 }
 

@@ -70,6 +70,17 @@ fn report_failure(current: &Current, config: &Config, cause: Explanation) -> Exp
     failure
 }
 
+fn explain_failure(plan: &Plan, last_error: &LastError, error: Error) -> Explanation {
+    if error != EPROTO {
+        return last_error.explain(error);
+    }
+    let dir = plan.config.dir.as_str();
+    explain!(
+        error,
+        "the cache in {dir} has a newer format than this module; upgrade the module or use another directory"
+    )
+}
+
 impl Starter {
     fn run(&self) {
         let Some((plan, claim)) = self.wait_for_plan() else {
@@ -138,16 +149,7 @@ impl Starter {
         running: &mut Running,
     ) -> Result<(), Explanation> {
         let (dir, credentials) = (&plan.config.dir, plan.credentials.clone());
-        let with_cause = |error| {
-            match error {
-            _ if error == EPROTO => explain!(
-                error,
-                "the cache in {} has a newer format than this module; upgrade the module or use another directory",
-                dir.as_str()
-            ),
-            _ => last_error.explain(error),
-        }
-        };
+        let with_cause = |error| explain_failure(plan, last_error, error);
         let cache_dir = CacheDir::open(dir.as_cstr(), &plan.location, credentials, last_error);
         let disk = LocalDisk::new(cache_dir.map_err(with_cause)?)?;
         let opening =

@@ -44,10 +44,8 @@ pub(super) fn pin_at(current: &Current, user: u32, request: &mut PinRequest) -> 
         return Err(EINVAL);
     }
     let (adds, set) = (request.action == LARDER_PIN_ADD, request.set);
-    let (file, path) = (
-        files::open(&request.file, adds)?,
-        read_path(current, request.path)?,
-    );
+    let file = files::open(&request.file, adds)?;
+    let path = read_path(current, request.path)?;
     files::with_target(current, &file, |target| {
         let existed = target.keep_pin(Holder { user, set }, path);
         if adds {
@@ -106,10 +104,8 @@ pub(super) fn sweep(current: &Current, user: u32, request: &mut SweepRequest) ->
         return Err(EINVAL);
     }
     let mut places = Places::default();
-    let (within, except) = (
-        (request.within, request.within_len),
-        (request.except, request.except_len),
-    );
+    let within = (request.within, request.within_len);
+    let except = (request.except, request.except_len);
     read_paths(current, within, |path| places.include(path))?;
     read_paths(current, except, |path| places.spare(path))?;
     let owner = match flags & LARDER_RELEASE_OF_USER {
@@ -174,12 +170,9 @@ pub(super) fn usage(current: &Current, user: u32, usage: &mut PinUsage) -> Resul
         return Err(EINVAL);
     }
     current.with(|cache| {
-        let held = cache.store.pins().held_by(Holder {
-            user,
-            set: usage.set,
-        });
+        let (pins, set) = (cache.store.pins(), usage.set);
+        let held = pins.held_by(Holder { user, set });
         (usage.files, usage.size, usage.resident) = (held.files, held.size, held.resident);
-        let pins = cache.store.pins();
         let room = cache.members.account(&cache.store, user)?.room();
         (usage.room, usage.now) = (pins.room(user).min(room), now());
         Ok(())

@@ -4,7 +4,7 @@
 
 use super::{
     current::{Current, Summary, Transition},
-    volumes::{MountIndex, MINOR_BITS},
+    volumes::{split_device, MountIndex},
 };
 use crate::{
     backend::Cache,
@@ -53,7 +53,8 @@ struct Device(u32);
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.0 >> MINOR_BITS, self.0 % (1 << MINOR_BITS))
+        let (major, minor) = split_device(self.0);
+        write!(f, "{major}:{minor}")
     }
 }
 
@@ -94,11 +95,8 @@ impl CacheReport for Stats {
             writeln!(out, "{name}_bytes {bytes}\n{name}_requests {requests}")?;
         }
         for &(count, name) in Count::ALL {
-            writeln!(
-                out,
-                "{name} {}",
-                store.map_or(0, |store| store.metrics().get(count))
-            )?;
+            let value = store.map_or(0, |store| store.metrics().get(count));
+            writeln!(out, "{name} {value}")?;
         }
         let is_encrypted = store.is_some_and(|store| store.disk().dir.is_encrypted());
         [
@@ -155,11 +153,8 @@ impl CacheReport for Overview {
         writeln!(out, "waiting_for {awaited}")?;
         writeln!(out, "start_percent {}", OrEmpty(summary.percent()))?;
         writeln!(out, "start_error {}", OrEmpty(failure.map(|it| &it.cause)))?;
-        writeln!(
-            out,
-            "start_error_dir {}",
-            OrEmpty(failure.map(|it| it.dir.as_str()))
-        )?;
+        let failed_dir = failure.map(|it| it.dir.as_str());
+        writeln!(out, "start_error_dir {}", OrEmpty(failed_dir))?;
         writeln!(out, "write_error {}", OrEmpty(summary.refusal.as_ref()))
     }
 }
@@ -168,11 +163,8 @@ struct Volumes;
 
 impl Volumes {
     fn line(volume: &Volume, device: Option<u32>, out: &mut dyn Write) -> fmt::Result {
-        let mounted = if volume.is_mounted() || device.is_some() {
-            "yes"
-        } else {
-            "no"
-        };
+        let is_mounted = volume.is_mounted() || device.is_some();
+        let mounted = if is_mounted { "yes" } else { "no" };
         write!(out, "{} {mounted} ", volume.id)?;
         match device {
             Some(device) => write!(out, "{}", Device(device))?,
@@ -183,25 +175,14 @@ impl Volumes {
             write!(out, "{bytes} {requests} ")?;
         }
         let settings = volume.settings();
-        let trust = if settings.trusts_mtime {
-            "mtime"
-        } else {
-            "all"
+        let trust = match settings.trusts_mtime {
+            true => "mtime",
+            false => "all",
         };
-        write!(
-            out,
-            "{} {trust} {} {} ",
-            Word(&volume.key),
-            settings.max,
-            settings.reserve
-        )?;
-        writeln!(
-            out,
-            "{} {} {}",
-            settings.max_age,
-            volume.last_use(),
-            volume.pinned.get()
-        )
+        write!(out, "{} {trust} ", Word(&volume.key))?;
+        let (max, reserve, max_age) = (settings.max, settings.reserve, settings.max_age);
+        write!(out, "{max} {reserve} {max_age} ")?;
+        writeln!(out, "{} {}", volume.last_use(), volume.pinned.get())
     }
 }
 
@@ -244,11 +225,7 @@ impl CacheReport for Mounts {
                 None => out.write_char('-')?,
             }
             let counters = known.and_then(|(cache, key)| cache.mounts.find(key));
-            let bytes = |flow| {
-                counters
-                    .as_ref()
-                    .map_or(0, |counters| counters.flows.get(flow).0)
-            };
+            let bytes = |flow| counters.as_ref().map_or(0, |it| it.flows.get(flow).0);
             let check = known.and_then(|(_, key)| failed_check(key).map(CStr::to_bytes));
             let check = check.filter(|_| summary.transition.is_none());
             let check = Word(superblock.missing_option().or(check).unwrap_or_default());

@@ -4,10 +4,7 @@
 
 use crate::{
     backend::Cache,
-    store::{
-        format::{VolumeKey, VolumeSettings},
-        Mount, Volume,
-    },
+    store::{format::VolumeKey, Mount, Volume},
     sys::{
         device::{
             VolumeRequest, LARDER_TRUST_MTIME, LARDER_VOLUME_MAX, LARDER_VOLUME_MAX_AGE,
@@ -21,8 +18,11 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// The kernel's `dev_t` has this many bits for the minor number.
-pub(super) const MINOR_BITS: u32 = 20;
+/// The major and minor numbers in one of the kernel's `dev_t`.
+pub(super) fn split_device(device: u32) -> (u32, u32) {
+    const MINOR_BITS: u32 = 20;
+    (device >> MINOR_BITS, device % (1 << MINOR_BITS))
+}
 
 /// The network mounts, in a form in which that of a volume is quick to find. The store knows of a
 /// mount only once one of its files has been opened.
@@ -65,11 +65,10 @@ impl MountIndex {
 }
 
 fn mount_on(cache: &Cache, major: u32, minor: u32) -> Result<Mount> {
-    let is_it = |device: u32| (device >> MINOR_BITS, device % (1 << MINOR_BITS)) == (major, minor);
     let superblocks = Superblock::list()?;
     let superblock = superblocks
         .iter()
-        .find(|mount| is_it(mount.device()))
+        .find(|mount| split_device(mount.device()) == (major, minor))
         .ok_or(ENXIO)?;
     (cache.store).volumes().mount(
         superblock.volume_key().ok_or(ENXIO)?,
@@ -92,22 +91,20 @@ pub(super) fn set(cache: &Cache, request: &mut VolumeRequest) -> Result {
         .or_else(|| store.volumes().by_id(request.id))
         .ok_or(ENOENT)?;
 
-    store
-        .volumes()
-        .configure(&volume, |settings: &mut VolumeSettings| {
-            if sets(LARDER_VOLUME_TRUST) {
-                settings.trusts_mtime = request.trust == LARDER_TRUST_MTIME;
-            }
-            if sets(LARDER_VOLUME_MAX) {
-                settings.max = request.max;
-            }
-            if sets(LARDER_VOLUME_RESERVE) {
-                settings.reserve = request.reserve;
-            }
-            if sets(LARDER_VOLUME_MAX_AGE) {
-                settings.max_age = max_age;
-            }
-        })?;
+    store.volumes().configure(&volume, |settings| {
+        if sets(LARDER_VOLUME_TRUST) {
+            settings.trusts_mtime = request.trust == LARDER_TRUST_MTIME;
+        }
+        if sets(LARDER_VOLUME_MAX) {
+            settings.max = request.max;
+        }
+        if sets(LARDER_VOLUME_RESERVE) {
+            settings.reserve = request.reserve;
+        }
+        if sets(LARDER_VOLUME_MAX_AGE) {
+            settings.max_age = max_age;
+        }
+    })?;
     request.id = volume.id;
     match sets(LARDER_VOLUME_TRUST) {
         true => store.volumes().apply_trust(&volume, || store.sync()),

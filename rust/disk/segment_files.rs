@@ -25,8 +25,8 @@ enum Status {
 
 struct State {
     by_number: KVVec<Status>,
-    /// No other number is lost.
-    suspects: Range<usize>,
+    /// Spares [`SegmentFiles::take_lost`] its search.
+    is_any_lost: bool,
 }
 
 #[pin_data]
@@ -40,7 +40,7 @@ impl SegmentFiles {
     pub(super) fn new() -> Result<Arc<Self>> {
         let state = State {
             by_number: KVVec::new(),
-            suspects: 0..0,
+            is_any_lost: false,
         };
         Arc::pin_init(pin_init!(Self { state <- new_mutex!(state) }), gfp())
     }
@@ -64,18 +64,11 @@ impl SegmentFiles {
 
     /// Notes that the files with these numbers have gone.
     pub(super) fn lose(&self, numbers: Range<u32>) {
-        let State {
-            by_number,
-            suspects,
-        } = &mut *self.state.lock();
-        let all = by_number.iter_mut().enumerate();
-        for (number, status) in all.skip(numbers.start as usize).take(numbers.len()) {
+        let state = &mut *self.state.lock();
+        let all = state.by_number.iter_mut();
+        for status in all.skip(numbers.start as usize).take(numbers.len()) {
             if *status == Status::Present {
-                *status = Status::Lost;
-                *suspects = match Range::is_empty(suspects) {
-                    true => number..number + 1,
-                    false => suspects.start.min(number)..suspects.end.max(number + 1),
-                };
+                (*status, state.is_any_lost) = (Status::Lost, true);
             }
         }
     }
@@ -83,17 +76,16 @@ impl SegmentFiles {
     /// Forgets the lost files, and returns their numbers in order.
     pub(super) fn take_lost(&self) -> Result<KVVec<u32>> {
         let (state, mut lost) = (&mut *self.state.lock(), KVVec::new());
-        for number in state.suspects.clone() {
-            if state.by_number.get(number) == Some(&Status::Lost) {
-                lost.push(number as u32, gfp())?;
+        if state.is_any_lost {
+            for (number, status) in (0..).zip(state.by_number.iter()) {
+                if *status == Status::Lost {
+                    lost.push(number, gfp())?;
+                }
             }
+            let all = state.by_number.iter_mut().filter(|it| **it == Status::Lost);
+            all.for_each(|status| *status = Status::Unused);
+            state.is_any_lost = false;
         }
-        for &number in &lost {
-            if let Some(status) = state.by_number.get_mut(number as usize) {
-                *status = Status::Unused;
-            }
-        }
-        state.suspects = 0..0;
         Ok(lost)
     }
 }

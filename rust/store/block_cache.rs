@@ -5,18 +5,18 @@
 mod list;
 mod shards;
 
+pub(crate) use shards::BlockCache;
+
 use super::{
     disk::{Disk, DiskFile, Job, Task},
     error::{Damage, ReadError, Wait},
     extent::whole_blocks,
     format::{Geometry, BLOCK, CHECKSUM},
-    memory::Memory,
     segments::segment::Segment,
 };
 use crate::platform::prelude::*;
 use core::ops::Range;
 use list::{Found, LARGEST, SMALL};
-use shards::Cache;
 
 /// How much of a checksum table is loaded at once for a long read. It covers 8 MiB of data.
 const CHECKSUM_GROUP: u32 = 16 << 10;
@@ -56,13 +56,7 @@ impl Checksums {
     }
 }
 
-pub(crate) struct BlockCache(Cache);
-
 impl BlockCache {
-    pub(crate) fn new(memory: &Arc<Memory>) -> Result<Arc<Self>, AllocError> {
-        new_arc(Self(Cache::new(memory)?))
-    }
-
     /// Passes written bytes of a segment to `take`, verified and in order. Those up to `likely`
     /// will probably be wanted next. Tells `due` where to call [`Self::prefetch_data`], if anywhere.
     pub(crate) fn read<F: DiskFile>(
@@ -101,7 +95,7 @@ impl BlockCache {
     ) -> Result<Found, ReadError> {
         let least = whole_blocks(&(wanted.start..wanted.end.max(likely)));
         let end = segment.written().min(least.start + LARGEST);
-        self.0.get(segment, wanted, (least, end), wait)
+        self.get(segment, wanted, (least, end), wait)
     }
 
     /// The checksums of `blocks`, which must have been written.
@@ -138,7 +132,7 @@ impl BlockCache {
     ) -> Result<Found, ReadError> {
         let start = wanted.start - wanted.start % unit;
         let end = segment.geometry.data_start().min(start + unit);
-        self.0.get(segment, wanted, (start..end, end), wait)
+        self.get(segment, wanted, (start..end, end), wait)
     }
 
     /// Has workers load the checksums of `blocks`, so that they come side by side with the data.
@@ -160,7 +154,7 @@ impl BlockCache {
             end = written.min((nearest_group(end) + 1) * unit);
         }
         while position < end {
-            position = self.0.end_of(segment, position).unwrap_or_else(|| {
+            position = self.end_of(segment, position).unwrap_or_else(|| {
                 self.prefetch(disk, segment, position, Some(unit));
                 (position + 1).next_multiple_of(unit)
             });
@@ -195,20 +189,6 @@ impl BlockCache {
             disk.defer(task);
         }
     }
-
-    /// Gives back what is beyond the limit.
-    pub(crate) fn trim(&self) {
-        self.0.make_room(0);
-    }
-
-    /// Gives back at least `bytes` if it can, and returns how many it was.
-    pub(crate) fn release(&self, bytes: usize) -> usize {
-        self.0.release(bytes)
-    }
-
-    pub(crate) fn forget<F>(&self, segment: &Segment<F>) {
-        self.0.forget(segment);
-    }
 }
 
 /// Loads checksums, or else data and its checksums, before they are needed.
@@ -227,7 +207,7 @@ impl<F: DiskFile> Job for Prefetch<F> {
         let (job, ()) = task.into_parts();
         let (blocks, segment, start) = (&job.blocks, &job.segment, job.position..job.position);
         // Several may have been queued, which must not each try a bad block in turn.
-        if blocks.0.end_of(segment, job.position).is_some() {
+        if blocks.end_of(segment, job.position).is_some() {
             return;
         }
         if let Some(unit) = job.checksum_unit {

@@ -145,15 +145,19 @@ impl Index {
         self.objects.read(object, |details| details.marks.pinned) == Some(true)
     }
 
-    /// What right an object may have to stay.
+    /// Returns `None` if the volume has no objects any more.
+    pub(crate) fn volume_of(&self, object: &Object) -> Option<Arc<Volume>> {
+        self.extents.volumes.with(object.volume, Arc::clone)
+    }
+
+    /// What protects an object from eviction.
     pub(crate) fn claim(&self, object: &Object) -> Claim {
-        let has_reserve = |volume: &Arc<Volume>| volume.settings().reserve > 0;
-        match () {
-            () if self.is_pinned(object) => Claim::Pin,
-            () if self.extents.volumes.with(object.volume, has_reserve) == Some(true) => {
-                Claim::Reserve
-            }
-            () => Claim::None,
+        if self.is_pinned(object) {
+            return Claim::Pin;
+        }
+        match self.volume_of(object) {
+            Some(volume) if volume.settings().reserve > 0 => Claim::Reserve,
+            _ => Claim::None,
         }
     }
 

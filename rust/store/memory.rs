@@ -17,6 +17,16 @@ use crate::platform::{
 };
 use gauge::Gauge;
 
+/// Like `Iterator::collect`, but it can fail. If the length is known, it allocates just that.
+pub(crate) fn collect<T>(values: impl IntoIterator<Item = T>) -> Result<Vec<T>, AllocError> {
+    let values = values.into_iter();
+    let mut vector = Vec::with_capacity(values.size_hint().0)?;
+    for value in values {
+        vector.push(value)?;
+    }
+    Ok(vector)
+}
+
 /// The share of `memory` that each use can count on.
 #[derive(Clone, Copy)]
 pub(crate) struct Shares {

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The parts of one cache, wired together, and what takes several of them to do.
+//! The parts of one cache, wired together.
 
 use super::{
     block_cache::BlockCache,
     disk::Disk,
     error::ReadError,
     format::{FileName, Secret, State, Totals},
-    health::{Condition, Health},
+    health::Health,
     ids::Ids,
     index::Index,
-    limits::{self, Limits, Settings},
+    limits::{Limits, Settings},
     log::Logs,
     memory::Memory,
     metrics::{Count, Flow, Metrics},
@@ -19,34 +19,9 @@ use super::{
     segments::{segment::Segment, Segments},
     tenants::{volumes::Volumes, write_budget::WriteBudget},
 };
-use crate::platform::{now, prelude::*, Cause, SECOND};
+use crate::platform::{prelude::*, Cause};
 
-/// How much the store holds.
-#[derive(Default)]
-pub(crate) struct Usage {
-    /// What the servers have been spared since the cache was made.
-    pub(crate) total_hit_bytes: u64,
-    pub(crate) total_hits: u64,
-    pub(crate) objects: u64,
-    pub(crate) segments: u64,
-    pub(crate) cached_bytes: u64,
-    pub(crate) pending_bytes: u64,
-    pub(crate) pinned_bytes: u64,
-    /// The part of the pinned files that is not cached.
-    pub(crate) pinned_missing_bytes: u64,
-    pub(crate) pinned_limit: u64,
-    pub(crate) reserved_bytes: u64,
-    pub(crate) bad_segments: u64,
-    pub(crate) write_budget: u64,
-    pub(crate) write_budget_used: u64,
-    pub(crate) disk_bytes: u64,
-    pub(crate) disk_limit: u64,
-    pub(crate) memory_bytes: u64,
-    pub(crate) memory_index_bytes: u64,
-    pub(crate) memory_limit: u64,
-}
-
-/// Each holds only the others that it calls.
+/// Each part holds references only to the parts that it calls.
 pub(crate) struct Parts<D: Disk> {
     pub(crate) logs: Logs<D>,
     pub(crate) block_cache: Arc<BlockCache>,
@@ -62,7 +37,7 @@ pub(crate) struct Parts<D: Disk> {
     pub(crate) pending: Arc<Pending>,
     pub(crate) ids: Arc<Ids>,
     pub(crate) secret: Secret,
-    /// Those of earlier starts.
+    /// The hits before this start.
     earlier_totals: Totals,
     pub(crate) disk: Arc<D>,
 }
@@ -75,16 +50,13 @@ impl<D: Disk> Parts<D> {
         settings: Settings,
         state: &State,
     ) -> Result<Arc<Self>> {
-        let (disk, ids, pending) = (
-            new_arc(disk)?,
-            new_arc(Ids::new())?,
-            new_arc(Pending::new()?)?,
-        );
-        let (metrics, health) = (new_arc(Metrics::new()?)?, new_arc(Health::new()?)?);
-        let (limits, memory) = (
-            new_arc(Limits::new(settings)?)?,
-            new_arc(Memory::new(settings.memory)?)?,
-        );
+        let disk = new_arc(disk)?;
+        let ids = new_arc(Ids::new())?;
+        let pending = new_arc(Pending::new()?)?;
+        let metrics = new_arc(Metrics::new()?)?;
+        let health = new_arc(Health::new()?)?;
+        let limits = new_arc(Limits::new(settings)?)?;
+        let memory = new_arc(Memory::new(settings.memory)?)?;
         let write_budget = new_arc(WriteBudget::new(
             &metrics,
             settings.write_budget,
@@ -115,78 +87,11 @@ impl<D: Disk> Parts<D> {
         })?)
     }
 
-    /// Waits until the limits hold and all changes so far are on the disk.
-    pub(crate) fn sync(&self) -> Result {
-        let (pending, health) = (&self.pending, &self.health);
-        let request = pending.request_sync();
-        loop {
-            let seen = pending.progress.count();
-            let done = pending.is_answered(request);
-            // A freeze can catch the writer in a commit, from where it answers nothing.
-            let is_frozen = health.is(Condition::Frozen) && self.disk.is_frozen();
-            if is_frozen || health.is_writer_stalled(now()) || done && health.is_failing() {
-                return Err(EIO);
-            }
-            if done {
-                return Ok(());
-            }
-            pending.progress.wait(seen, Some(SECOND))?;
-        }
-    }
-
-    /// Changes the limits, unless the pinned files and the reserves would no longer fit.
-    pub(crate) fn configure(&self, settings: Settings) -> Result {
-        let size = settings.max_size();
-        let lowered = size < self.limits.settings().max_size();
-        if lowered && self.index.protected_bytes() > limits::pinned_limit(size) {
-            return Err(ENOSPC);
-        }
-        self.limits.set_settings(settings);
-        self.write_budget.set_limit(settings.write_budget);
-        if self.memory.set_limit(settings.memory) {
-            self.block_cache.trim();
-        }
-        self.pending.request_sync();
-        Ok(())
-    }
-
-    /// Lets the writer make a last commit and return. Nothing may use the store afterwards.
-    pub(crate) fn finish(&self) {
-        self.health.set(Condition::Finished, true);
-        self.pending.request_sync();
-    }
-
     pub(crate) fn totals(&self) -> Totals {
         let (bytes, hits) = self.metrics.flows.get(Flow::Hit);
         Totals {
             hit_bytes: self.earlier_totals.hit_bytes.saturating_add(bytes),
             hits: self.earlier_totals.hits.saturating_add(hits),
-        }
-    }
-
-    pub(crate) fn usage(&self) -> Usage {
-        let memory = &self.memory;
-        let totals = self.totals();
-        Usage {
-            total_hit_bytes: totals.hit_bytes,
-            total_hits: totals.hits,
-            objects: self.index.table().entries(),
-            segments: self.segments.count().into(),
-            cached_bytes: self.index.extents.cached_bytes(),
-            pending_bytes: self.pending.uncommitted(),
-            pinned_bytes: self.index.pins.bytes(),
-            pinned_missing_bytes: (self.index.pins.bytes())
-                .saturating_sub(self.index.extents.pinned_bytes()),
-            reserved_bytes: self.limits.reserved(),
-            bad_segments: self.limits.bad_segments().into(),
-            pinned_limit: limits::pinned_limit(self.limits.disk_limit()),
-            write_budget: self.write_budget.limit(),
-            write_budget_used: self.write_budget.used(),
-            disk_bytes: self.limits.disk_bytes(),
-            disk_limit: self.limits.disk_limit(),
-            memory_bytes: memory.used(),
-            memory_index_bytes: memory.index.get(),
-            memory_limit: memory.limit(),
         }
     }
 

@@ -108,9 +108,6 @@ enum Event {
     },
 }
 
-#[repr(align(64))]
-struct Shard(History);
-
 struct Models {
     cache: Model,
     /// That of all the shards' histories.
@@ -164,7 +161,7 @@ pub(crate) struct Policy {
     memory: Arc<Memory>,
     write_budget: Arc<WriteBudget>,
     models: Mutex<Models>,
-    shards: Shards<Shard>,
+    histories: Shards<History>,
     /// By shard.
     events: Buffers<Event>,
     /// By file, as the model follows the order of its reads.
@@ -188,7 +185,7 @@ impl Policy {
                 history_memory: 0,
                 volumes: VolumePolicies::default(),
             })?,
-            shards: new_shards!(Shard(History::new()))?,
+            histories: new_shards!(History::new())?,
             events: Buffers::new(new_shards!(Buffer::new())?)?,
             hits: Buffers::new(new_shards!(Buffer::new())?)?,
             rules: SharedRules::new(),
@@ -211,10 +208,10 @@ impl Policy {
                 (models.cache).set_budget(self.write_budget.left(self.memory.staging.get()));
                 models.cache.set_date(wall_seconds());
                 (self.events)
-                    .drain(|shard, events| models.learn(&mut self.shards.lock(shard).0, events));
+                    .drain(|shard, events| models.learn(&mut self.histories.lock(shard), events));
                 self.hits.drain(|_, hits| {
                     for &hit in hits {
-                        models.learn_hit(&mut self.shards.lock(shard_of(&hit.access)).0, hit);
+                        models.learn_hit(&mut self.histories.lock(shard_of(&hit.access)), hit);
                     }
                 });
                 action(models)
@@ -283,7 +280,7 @@ impl Policy {
     ) -> Result<(), Declined> {
         judge_each(name, bytes, claim != Claim::None, |access, outcome| {
             let proof = self.rules(&access).proof;
-            let visit = proof.record(&mut self.shards.lock(shard_of(&access)).0, access, outcome);
+            let visit = proof.record(&mut self.histories.lock(shard_of(&access)), access, outcome);
             self.note_event(&access, Event::Miss(visit, access.bytes));
             self.rules(&access).lane_for(&visit)
         })
@@ -316,7 +313,7 @@ impl Policy {
         let own =
             limited.and_then(|limited| self.with_volume(limited, |own| own.placement(access)));
         let (own, rules) = (own.unwrap_or(Ok(Lane::Main))?, self.rules(&access));
-        let history = &mut self.shards.lock(shard_of(&access)).0;
+        let history = &mut self.histories.lock(shard_of(&access));
         // The history is lossy, and a warm can end before its fills come. So both are asked.
         if claim != Claim::None || rules.was_insisted(history, access) {
             return Ok((own, false));
@@ -337,7 +334,7 @@ impl Policy {
         let access = access_of(object, extent);
         let is_wanted = self.with(|model| {
             model.carry(
-                &mut self.shards.lock(shard_of(&access)).0,
+                &mut self.histories.lock(shard_of(&access)),
                 extent.segment,
                 access,
             )
@@ -378,7 +375,7 @@ impl Policy {
         });
         let fit_each = |models: &mut Models| {
             (0..SHARDS as u64).fold(false, |any, shard| {
-                models.fit(&mut self.shards.lock(shard).0) | any
+                models.fit(&mut self.histories.lock(shard)) | any
             })
         };
         while self.with_all(fit_each) {

@@ -30,15 +30,9 @@ const SCATTERED_RUN_LEN: usize = 32 << 10;
 /// Shorter reads are as likely to be random ones, which would be stored again and again.
 const STREAMING_READ_LEN: usize = 128 << 10;
 
-/// Keeps a store alive for a hit. If each file has its own, hits share no reference count.
-pub(crate) trait Handle<D: Disk>: Clone + Send + 'static {
-    fn store(&self) -> &Parts<D>;
-}
-
-impl<D: Disk> Handle<D> for Arc<Parts<D>> {
-    fn store(&self) -> &Parts<D> {
-        self
-    }
+/// A reference that keeps the parts alive for a hit.
+pub(crate) trait PartsRef<D: Disk>: Clone + Send + 'static {
+    fn parts(&self) -> &Parts<D>;
 }
 
 /// Is told once how a hit went, and when it ended.
@@ -86,7 +80,7 @@ struct Read<D: Disk, H, C> {
 
 /// Fills `pages` from `offset` of the file, with zeros beyond its end, and then calls `done`. A read
 /// that fails has forgotten the bad blocks.
-pub(crate) fn start<D: Disk, H: Handle<D>>(
+pub(crate) fn start<D: Disk, H: PartsRef<D>>(
     handle: H,
     object: Object,
     offset: u64,
@@ -105,7 +99,7 @@ pub(crate) fn start<D: Disk, H: Handle<D>>(
         started,
         done,
     };
-    match Run::plan(read.handle.store(), &read.object, &read.bytes) {
+    match Run::plan(read.handle.parts(), &read.object, &read.bytes) {
         Ok(runs) => read.runs = runs,
         Err(error) => return read.finish(pages, Err(error)),
     }
@@ -115,11 +109,11 @@ pub(crate) fn start<D: Disk, H: Handle<D>>(
     }
 }
 
-impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
+impl<D: Disk, H: PartsRef<D>, C: Done<D, H>> Read<D, H, C> {
     fn tell_policy(&mut self) {
         if !core::mem::replace(&mut self.policy_knows, true) {
             for run in &self.runs {
-                run.tell_policy(self.handle.store(), &self.object);
+                run.tell_policy(self.handle.parts(), &self.object);
             }
         }
     }
@@ -129,7 +123,7 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
         pages: &mut D::Pages,
         wait: Wait,
     ) -> Result<Vec<Transfer<D::File>>, ReadError> {
-        let (store, large) = (self.handle.store(), Object::is_large(self.object.size()));
+        let (store, large) = (self.handle.parts(), Object::is_large(self.object.size()));
         let mut transfers = Vec::new();
         for run in &mut self.runs {
             let transfer = run.prepare(store, large, pages, wait);
@@ -144,7 +138,7 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
 
     /// Marks the read as out of the caller's hands, and returns a handle to send it on with.
     fn hand_over(&mut self, step: Step) -> H {
-        let (health, old) = (&self.handle.store().health, self.step.sender());
+        let (health, old) = (&self.handle.parts().health, self.step.sender());
         self.step = step;
         if let Some(sender) = step.sender().filter(|&sender| Some(sender) != old) {
             let first = self.direct_runs().find(|_| sender == Sender::Reader);
@@ -162,14 +156,14 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
         match read.transfers(pages, wait) {
             Err(ReadError::WouldWait) => {
                 for run in &read.runs {
-                    run.prefetch_checksums(read.handle.store());
+                    run.prefetch_checksums(read.handle.parts());
                 }
-                read.hand_over(Step::Deferred).store().disk.defer(task);
+                read.hand_over(Step::Deferred).parts().disk.defer(task);
             }
             Ok(transfers) if !transfers.is_empty() => {
                 let handle = read.hand_over(Step::Transferring(wait));
                 handle
-                    .store()
+                    .parts()
                     .disk
                     .transfer(task, transfers, wait == Wait::Never);
             }
@@ -185,7 +179,7 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
     }
 
     fn verify(&self, pages: &D::Pages, transferred: Result) -> Result<(), ReadError> {
-        let store = self.handle.store();
+        let store = self.handle.parts();
         if let Err(error) = transferred {
             // Which transfer failed is not known, so an eviction of any may explain it.
             let suspect = self
@@ -215,16 +209,11 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
         {
             return;
         }
-        let store = self.handle.store();
+        let store = self.handle.parts();
         if !store.policy.with(|policy| policy.may_rewrite()) {
             return;
         }
-        let Some(volume) = &store
-            .index
-            .extents
-            .volumes
-            .with(self.object.volume, Arc::clone)
-        else {
+        let Some(volume) = &store.index.volume_of(&self.object) else {
             return;
         };
         let to = Destination {
@@ -251,7 +240,7 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
             // The disk does not say which sector it could not read.
             Err(ReadError::Io(_)) => self
                 .handle
-                .store()
+                .parts()
                 .index
                 .forget(&self.object, &blocks_of(&self.bytes)),
             _ => (),
@@ -263,18 +252,18 @@ impl<D: Disk, H: Handle<D>, C: Done<D, H>> Read<D, H, C> {
         });
         let ended = now();
         if let Some(sender) = self.step.sender() {
-            self.handle.store().health.read_ended(sender, ended);
+            self.handle.parts().health.read_ended(sender, ended);
         }
         (self.done)(&self.handle, &mut pages, result, ended);
     }
 }
 
-impl<D: Disk, H: Handle<D>, C: Done<D, H>> Job for Read<D, H, C> {
+impl<D: Disk, H: PartsRef<D>, C: Done<D, H>> Job for Read<D, H, C> {
     type Pages = D::Pages;
 
     fn while_transferring(&mut self) {
         for run in self.direct_runs() {
-            run.prefetch_checksums(self.handle.store());
+            run.prefetch_checksums(self.handle.parts());
         }
         self.tell_policy();
     }

@@ -9,7 +9,7 @@ pub(crate) mod segment;
 use super::{
     format::{block_key, Algorithm, Checksummer, Geometry, Secret},
     ids::Ids,
-    memory::Memory,
+    memory::{collect, Memory},
     policy::{types::Lane, Policy},
 };
 use crate::platform::{
@@ -54,15 +54,13 @@ impl<F> Segments<F> {
         memory: &Arc<Memory>,
         policy: &Arc<Policy>,
     ) -> Result<Arc<Self>, AllocError> {
-        let mut key = Vec::with_capacity(block_key(secret).len())?;
-        block_key(secret).try_for_each(|word| key.push(word))?;
         let numbers = Numbers {
             end: 0,
             free: Vec::new(),
         };
         new_arc(Self {
             secret,
-            key: new_arc(key)?,
+            key: new_arc(collect(block_key(secret))?)?,
             ids: ids.clone(),
             memory: memory.clone(),
             policy: policy.clone(),

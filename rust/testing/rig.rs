@@ -12,8 +12,8 @@ use crate::store::{
     limits::{Settings, Thresholds},
     log::staged::Staged,
     policy::types::Lane,
-    read, Admitted, Candidate, FileId, Mount, Object, Parts, Progress, ReadError, Refusal, Source,
-    Store, Version, Writer,
+    Admitted, Candidate, FileId, Mount, Object, Parts, Progress, ReadError, Refusal, Source, Store,
+    Version, Writer,
 };
 use core::ops::Range;
 
@@ -220,7 +220,7 @@ impl Rig {
             *place.lock() = result.map(|()| core::mem::take(pages))
         };
         self.parts.logs.flush_assemblies(object, bytes);
-        read::start(self.parts.clone(), *object, bytes.start, pages, 0, done);
+        Store::read(self.store.clone(), *object, bytes.start, pages, 0, done);
         let mut outcome = outcome.lock();
         core::mem::replace(&mut *outcome, Err(ReadError::Gone))
     }

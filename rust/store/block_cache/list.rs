@@ -181,9 +181,9 @@ impl List {
         if self.entries.len() >= MAX_ENTRIES {
             let entries = self.entries.iter().enumerate();
             let oldest = entries.min_by_key(|(_, entry)| (entry.buffer.is_none(), entry.load));
-            _ = oldest
-                .map(|(index, _)| index)
-                .map(|index| self.entries.remove(index));
+            if let Some((index, _)) = oldest {
+                self.entries.remove(index);
+            }
         }
         let index = self.locate(range.start);
         let entry = Entry {

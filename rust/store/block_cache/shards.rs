@@ -60,7 +60,7 @@ impl Lists {
     }
 }
 
-pub(super) struct Cache {
+pub(crate) struct BlockCache {
     memory: Arc<Memory>,
     /// By segment number. Their waiters are woken when a load ends.
     shards: Shards<Lists>,
@@ -69,13 +69,13 @@ pub(super) struct Cache {
     hand: Atomic<u64>,
 }
 
-impl Cache {
-    pub(super) fn new(memory: &Arc<Memory>) -> Result<Self, AllocError> {
+impl BlockCache {
+    pub(crate) fn new(memory: &Arc<Memory>) -> Result<Arc<Self>, AllocError> {
         let shards = new_shards!(Lists {
             lists: Vec::new(),
             hand: 0,
         })?;
-        Ok(Self {
+        new_arc(Self {
             memory: memory.clone(),
             shards,
             loads: Atomic::new(0),
@@ -133,7 +133,7 @@ impl Cache {
         };
         let found = serve(&mut lists).unwrap_or(own);
         drop(lists);
-        self.make_room(0);
+        self.trim();
         Ok(found)
     }
 
@@ -172,15 +172,20 @@ impl Cache {
         Ok((range, charge))
     }
 
+    /// Gives back what is beyond the limit.
+    pub(crate) fn trim(&self) {
+        self.make_room(0);
+    }
+
     /// Releases entries until `bytes` more fit under the limit.
-    pub(super) fn make_room(&self, bytes: u32) {
+    fn make_room(&self, bytes: u32) {
         let memory = &self.memory;
         let wanted = memory.blocks.get() + u64::from(bytes);
         self.release(wanted.saturating_sub(memory.blocks_limit()) as usize);
     }
 
     /// Drops entries of at least `bytes` if it can, and returns how many bytes they had.
-    pub(super) fn release(&self, bytes: usize) -> usize {
+    pub(crate) fn release(&self, bytes: usize) -> usize {
         let (mut released, mut empty_shards) = (0, 0);
         if bytes == 0 {
             return 0;
@@ -197,7 +202,7 @@ impl Cache {
         released
     }
 
-    pub(super) fn forget<F>(&self, segment: &Segment<F>) {
+    pub(crate) fn forget<F>(&self, segment: &Segment<F>) {
         let mut lists = self.shards.lock(segment.number.into());
         if let Ok(index) = lists.search(segment.sequence) {
             lists.lists.remove(index);

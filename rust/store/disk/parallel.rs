@@ -4,6 +4,7 @@
 
 use super::{Disk, Job, Task};
 use crate::platform::prelude::*;
+use crate::store::memory::collect;
 
 struct Outcomes<R> {
     results: Vec<Result<R>>,
@@ -52,8 +53,7 @@ pub(crate) fn map<T: Send + 'static, R: Send + 'static>(
     function: fn(T) -> Result<R>,
 ) -> Result<Vec<Result<R>>, AllocError> {
     let count = inputs.len();
-    let mut results = Vec::with_capacity(count)?;
-    (0..count).try_for_each(|_| results.push(Err(EAGAIN)))?;
+    let results = collect((0..count).map(|_| Err(EAGAIN)))?;
     let gathering = new_arc(Gathering {
         outcomes: new_mutex!(Outcomes {
             results,

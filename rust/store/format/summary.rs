@@ -116,11 +116,22 @@ impl<'a> SummaryPart<'a> {
 
 /// Which use of a segment file is the current one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SegmentUse {
-    Spare,
-    Known(u64, Algorithm),
+pub(crate) struct SegmentUse {
+    pub(crate) sequence: u64,
+    pub(crate) algorithm: Algorithm,
     /// Page 0 is lost, and page 1 may be left over from an earlier use.
-    Guessed(u64, Algorithm),
+    pub(crate) is_guessed: bool,
+}
+
+impl SegmentUse {
+    /// Segments are replayed in this order. A guess comes first, so that it overrides nothing.
+    pub(crate) fn order(&self) -> u64 {
+        if self.is_guessed {
+            0
+        } else {
+            self.sequence
+        }
+    }
 }
 
 /// The place of one block of a segment's summary.
@@ -182,19 +193,22 @@ impl SummaryPage {
         sectors.chain(whole.flatten())
     }
 
-    /// Judges a file by this page, its first, and if need be by the bytes of its second.
-    pub(crate) fn segment_use(self, first: &[u8], second: &[u8]) -> SegmentUse {
+    /// Judges a file by this page, its first, and if need be by the bytes of its second. Returns
+    /// `None` for a spare.
+    pub(crate) fn segment_use(self, first: &[u8], second: &[u8]) -> Option<SegmentUse> {
         let sequence = |part: &SummaryPart<'_>| part.header.sequence;
         let next = Self { number: 1, ..self };
         // One sector that marks a spare decides, so marking is all or nothing.
-        match self.parts(first).min_by_key(sequence) {
-            Some(part) if sequence(&part) == 0 => SegmentUse::Spare,
-            Some(part) => SegmentUse::Known(sequence(&part), part.algorithm),
-            None => (next.sectors(second).flatten().max_by_key(sequence))
-                .map_or(SegmentUse::Spare, |part| {
-                    SegmentUse::Guessed(sequence(&part), part.algorithm)
-                }),
-        }
+        let (part, is_guessed) = match self.parts(first).min_by_key(sequence) {
+            Some(part) if sequence(&part) == 0 => return None,
+            Some(part) => (part, false),
+            None => (next.sectors(second).flatten().max_by_key(sequence)?, true),
+        };
+        Some(SegmentUse {
+            sequence: sequence(&part),
+            algorithm: part.algorithm,
+            is_guessed,
+        })
     }
 
     /// Writes the page, unless there are too many entries.

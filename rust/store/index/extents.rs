@@ -41,7 +41,7 @@ impl Found {
 pub(crate) struct Extents {
     objects: Arc<Objects>,
     policy: Arc<Policy>,
-    pub(crate) volumes: Numbering,
+    pub(super) volumes: Numbering,
     cached: Gauge,
     /// The part of that in objects that are marked as pinned.
     pinned: Gauge,

@@ -69,3 +69,18 @@ pub(crate) fn shrink_if_sparse<T>(vector: &mut Vec<T>) {
         }
     }
 }
+
+/// The bucket of a hash in a table of `len` buckets that grows one at a time (linear hashing). A
+/// bucket that is yet to be split also stands in for its other half.
+pub(crate) fn bucket_of(hash: usize, len: usize) -> usize {
+    let mask = len.next_power_of_two() - 1;
+    match hash & mask {
+        bucket if bucket < len => bucket,
+        bucket => bucket & (mask >> 1),
+    }
+}
+
+/// The bucket that `bucket` is split from, and merged into.
+pub(crate) fn sibling(bucket: usize) -> Option<usize> {
+    Some(bucket - (1 << bucket.checked_ilog2()?))
+}

@@ -6,6 +6,7 @@ use crate::platform::{
     atomic::{Atomic, Relaxed},
     prelude::*,
 };
+use crate::store::memory::collect;
 
 const CAPACITY: usize = 32;
 
@@ -51,11 +52,10 @@ pub(super) struct Buffers<E> {
 
 impl<E: Copy> Buffers<E> {
     pub(super) fn new(buffers: Shards<Buffer<E>>) -> Result<Self, AllocError> {
-        let mut is_used = Vec::with_capacity(SHARDS)?;
         for key in 0..SHARDS as u64 {
             buffers.lock(key).events.reserve(CAPACITY)?;
-            is_used.push(Flag::new(false))?;
         }
+        let is_used = collect((0..SHARDS).map(|_| Flag::new(false)))?;
         Ok(Self { buffers, is_used })
     }
 

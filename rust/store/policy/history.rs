@@ -9,12 +9,9 @@
 //! are cleared one by one: 13, 12, 8, 0. That takes at most nine steps. It finds every piece that is
 //! aligned to its length, and others in part.
 
-use super::{
-    clock::Clock,
-    types::Access,
-    visit::Visit,
-    visits::{Demand, Visits},
-};
+pub(crate) use super::visits::History;
+
+use super::{clock::Clock, types::Access, visit::Visit};
 
 /// Names the piece of `chunk` that starts at block `start`.
 fn name(chunk: u64, start: u8) -> u64 {
@@ -22,22 +19,7 @@ fn name(chunk: u64, start: u8) -> u64 {
     chunk.wrapping_add(GOLDEN_RATIO.wrapping_mul(start.into()))
 }
 
-pub(crate) struct History(Visits);
-
 impl History {
-    pub(crate) fn new() -> Self {
-        Self(Visits::new())
-    }
-
-    pub(crate) fn memory(&self) -> usize {
-        self.0.memory()
-    }
-
-    /// Takes one short step to suit the demand, and returns whether there may be more.
-    pub(crate) fn fit(&mut self, demand: Demand) -> bool {
-        self.0.fit(demand)
-    }
-
     /// The latest visit that has covered the first block of `access`, and where its piece starts.
     pub(super) fn latest(&mut self, access: Access, clock: &Clock) -> Option<(u8, Visit)> {
         let without_lowest_bit = |&start: &u8| Some(start & start.checked_sub(1)?);
@@ -57,7 +39,7 @@ impl History {
         clock: &Clock,
     ) -> Option<(u8, Visit)> {
         starts
-            .filter_map(|start| Some((start, self.0.get(name(access.chunk, start))?)))
+            .filter_map(|start| Some((start, self.get(name(access.chunk, start))?)))
             .filter(|(_, visit)| visit.last_block >= access.first_block)
             .min_by_key(|(_, visit)| visit.age(clock))
     }
@@ -71,11 +53,11 @@ impl History {
         judge: impl FnOnce(&mut Visit, bool),
     ) -> Visit {
         let ongoing = access.first_block.checked_sub(1).and_then(|block| {
-            (self.0.get(name(access.chunk, 0))).filter(|visit| visit.last_block == block)
+            (self.get(name(access.chunk, 0))).filter(|visit| visit.last_block == block)
         });
         // A piece that has a history keeps it, even if it starts where the first one ends.
         let ongoing =
-            ongoing.filter(|_| self.0.get(name(access.chunk, access.first_block)).is_none());
+            ongoing.filter(|_| self.get(name(access.chunk, access.first_block)).is_none());
         let (start, mut visit) = match ongoing {
             Some(visit) => (0, visit),
             None => {
@@ -85,7 +67,7 @@ impl History {
         };
         visit.last_block = access.last_block();
         judge(&mut visit, ongoing.is_none());
-        self.0.put(name(access.chunk, start), visit, clock);
+        self.put(name(access.chunk, start), visit, clock);
         visit
     }
 }

@@ -9,7 +9,10 @@
 
 use super::{clock::Clock, visit::Visit};
 use crate::platform::prelude::*;
-use crate::store::memory::paged::Paged;
+use crate::store::memory::{
+    collect,
+    paged::{bucket_of, sibling, Paged},
+};
 
 const WAYS: usize = 8;
 const SETS_PER_PAGE: usize = 32;
@@ -60,15 +63,9 @@ impl Key {
         Self(((name >> 32) as u32).max(1))
     }
 
-    /// Its page among so many. Pages that are yet to be split also stand in for their other half.
+    /// Its page among so many.
     fn page(self, pages: usize) -> usize {
-        let mask = pages.next_power_of_two() - 1;
-        let page = (self.0 as usize / SETS_PER_PAGE) & mask;
-        if page < pages {
-            page
-        } else {
-            page & (mask >> 1)
-        }
+        bucket_of(self.0 as usize / SETS_PER_PAGE, pages)
     }
 
     fn set(self) -> usize {
@@ -99,12 +96,9 @@ impl Entry {
     }
 }
 
-/// The page that `page` is split from, and merged into.
-fn sibling(page: usize) -> Option<usize> {
-    Some(page - (1 << page.checked_ilog2()?))
-}
-
-pub(super) struct Visits {
+/// Aligned, as each shard of the policy has one.
+#[repr(align(64))]
+pub(crate) struct History {
     pages: Paged<Page>,
     /// The entries that it takes not to forget too soon. That is more than the cached pieces call
     /// for if what is being read comes in smaller ones.
@@ -113,8 +107,8 @@ pub(super) struct Visits {
     span: u64,
 }
 
-impl Visits {
-    pub(super) fn new() -> Self {
+impl History {
+    pub(crate) fn new() -> Self {
         Self {
             pages: Paged::new(),
             needed: 0,
@@ -122,12 +116,12 @@ impl Visits {
         }
     }
 
-    pub(super) fn memory(&self) -> usize {
+    pub(crate) fn memory(&self) -> usize {
         self.pages.len() * PAGE_BYTES + self.pages.memory()
     }
 
     /// Adds or removes one page to suit the demand, and returns whether it did.
-    pub(super) fn fit(&mut self, demand: Demand) -> bool {
+    pub(crate) fn fit(&mut self, demand: Demand) -> bool {
         let most = demand.memory.saturating_sub(self.pages.memory()) / PAGE_BYTES;
         self.span = demand.span;
         self.needed = self.needed.min(most.saturating_mul(ENTRIES_PER_PAGE));
@@ -141,8 +135,8 @@ impl Visits {
     }
 
     fn grow(&mut self) -> Result<(), AllocError> {
-        let (number, mut page) = (self.pages.len(), Vec::with_capacity(SETS_PER_PAGE)?);
-        (0..SETS_PER_PAGE).try_for_each(|_| page.push(Set::default()))?;
+        let number = self.pages.len();
+        let mut page = collect((0..SETS_PER_PAGE).map(|_| Set::default()))?;
         self.pages.push(Page::new())?;
         if let Some(old) = sibling(number).and_then(|sibling| self.pages.get_mut(sibling)) {
             for (new, old) in page.iter_mut().flatten().zip(old.iter_mut().flatten()) {

@@ -14,7 +14,7 @@ use crate::platform::{
 };
 use crate::store::{
     format::{Checksummer, Digest, Geometry, SummaryEntry, CHECKSUM},
-    memory::{gauge::footprint, Memory},
+    memory::{collect, gauge::footprint, Memory},
     object::Member,
 };
 use core::ops::Range;
@@ -218,8 +218,7 @@ impl<F> Segment<F> {
 
     /// Each member once, in the order of [`Self::members`]. For whatever adds up their data.
     pub(crate) fn distinct_members(&self) -> Result<impl Iterator<Item = Member>, AllocError> {
-        let mut list = Vec::new();
-        (self.members().zip(0u32..)).try_for_each(|member| list.push(member))?;
+        let mut list = collect(self.members().zip(0u32..))?;
         sort::by_key(&mut list, |(it, _)| {
             (u64::from(it.slot) << 32) | u64::from(it.chunk)
         });

@@ -8,7 +8,8 @@
 
 use super::slots::{List, Named, Slots, NONE};
 use crate::platform::prelude::*;
-use crate::store::{memory::paged::Paged, object::Name};
+use crate::store::memory::paged::{bucket_of, sibling, Paged};
+use crate::store::object::Name;
 
 #[repr(align(64))]
 pub(crate) struct Buckets {
@@ -32,16 +33,9 @@ impl Buckets {
         self.heads.memory()
     }
 
-    /// A bucket that is yet to be split also stands in for its other half.
     fn bucket(&mut self, name: Name) -> Option<&mut u32> {
-        let len = self.heads.len();
-        let mask = len.next_power_of_two() - 1;
-        let bucket = (name.0 / SHARDS as u64) as usize & mask;
-        (self.heads).get_mut(if bucket < len {
-            bucket
-        } else {
-            bucket & (mask >> 1)
-        })
+        let bucket = bucket_of((name.0 / SHARDS as u64) as usize, self.heads.len());
+        self.heads.get_mut(bucket)
     }
 
     /// Passes the entries that have this name to `action`, until it returns something.
@@ -69,8 +63,7 @@ impl Buckets {
     ) -> Result<(), AllocError> {
         for new in self.heads.len()..len {
             self.heads.push(NONE)?;
-            let sibling = new.checked_ilog2().map(|bit| new - (1 << bit));
-            if let Some(head) = sibling.and_then(|sibling| self.heads.get_mut(sibling)) {
+            if let Some(head) = sibling(new).and_then(|sibling| self.heads.get_mut(sibling)) {
                 let chain = core::mem::replace(head, NONE);
                 self.rehash(slots, chain);
             }

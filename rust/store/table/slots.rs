@@ -10,6 +10,7 @@ use crate::platform::{
 };
 use crate::store::{
     memory::{
+        collect,
         gauge::vector_footprint,
         paged::{shrink_if_sparse, Paged, PAGE},
         Memory,
@@ -103,8 +104,7 @@ impl<E: Named> Shard<E> {
         }
         let page = self.pages.get_mut(Self::page_of(slot)).ok_or(AllocError)?;
         if page.used == 0 {
-            page.entries = Vec::with_capacity(Self::PER_PAGE)?;
-            (0..Self::PER_PAGE).try_for_each(|_| page.entries.push(None))?;
+            page.entries = collect((0..Self::PER_PAGE).map(|_| None))?;
             self.entry_memory += PAGE;
         }
         page.used += 1;

@@ -220,14 +220,12 @@ impl<'a, D: Disk> PinRequests<'a, D> {
             let found = holdings
                 .binary_search_by_key(&order(holder, volume), |it| order(it.holder, it.volume));
             if let Err(place) = found {
-                holdings.insert(
-                    place,
-                    Holding {
-                        holder,
-                        volume,
-                        tally,
-                    },
-                )?;
+                let holding = Holding {
+                    holder,
+                    volume,
+                    tally,
+                };
+                holdings.insert(place, holding)?;
             }
             let (Ok(place) | Err(place)) = found;
             self.count(slot, &pin, &mut holdings[place].tally);
@@ -342,10 +340,12 @@ impl<'a, D: Disk> VolumeRequests<'a, D> {
                 _ => old.aging_since,
             };
             let taken = reserved_by_others.saturating_add(store.index.pins.bytes());
-            match () {
-                () if new.max != 0 && new.reserve > new.max => Err(EINVAL),
-                () if new.reserve > old.reserve.max(limit.saturating_sub(taken)) => Err(ENOSPC),
-                () => Ok(new),
+            if new.max != 0 && new.reserve > new.max {
+                Err(EINVAL)
+            } else if new.reserve > old.reserve.max(limit.saturating_sub(taken)) {
+                Err(ENOSPC)
+            } else {
+                Ok(new)
             }
         })
     }

@@ -8,6 +8,7 @@ use crate::store::{
     format::{Coherency, Secret, VolumeKey, VolumeRecord, VolumeSettings},
     ids::Ids,
     limits::Limits,
+    memory::collect,
     pending::Pending,
 };
 
@@ -37,15 +38,18 @@ struct Records {
 }
 
 impl Records {
+    fn used(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.iter().flatten()
+    }
+
     /// Each volume once.
     fn iter(&self) -> impl Iterator<Item = &Arc<Volume>> {
         let own = |slot: &&Slot| slot.id == slot.volume.id;
-        (self.slots.iter().flatten().filter(own)).map(|slot| &slot.volume)
+        self.used().filter(own).map(|slot| &slot.volume)
     }
 
     fn by_key(&self, key: &[u8]) -> Option<&Slot> {
-        let mut slots = self.slots.iter().flatten();
-        slots.find(|slot| *slot.volume.key == *key)
+        self.used().find(|slot| *slot.volume.key == *key)
     }
 
     fn insert(&mut self, record: &VolumeRecord<'_>, volume: &Arc<Volume>) -> Result {
@@ -107,16 +111,14 @@ impl Volumes {
 
     pub(crate) fn by_id(&self, id: u64) -> Option<Arc<Volume>> {
         let records = self.records.lock();
-        let found = records.slots.iter().flatten().find(|slot| slot.id == id);
+        let found = records.used().find(|slot| slot.id == id);
         found.map(|slot| slot.volume.clone())
     }
 
     /// Each id that objects may know a volume by, with that volume.
     pub(crate) fn by_ids(&self) -> Result<Vec<(u64, Arc<Volume>)>, AllocError> {
-        let (records, mut all) = (self.records.lock(), Vec::new());
-        (records.slots.iter().flatten())
-            .try_for_each(|slot| all.push((slot.id, slot.volume.clone())))?;
-        Ok(all)
+        let records = self.records.lock();
+        collect(records.used().map(|slot| (slot.id, slot.volume.clone())))
     }
 
     pub(crate) fn by_client_key(&self, key: &[u8]) -> Option<Arc<Volume>> {
@@ -159,15 +161,10 @@ impl Volumes {
     pub(crate) fn restore(&self, record: &VolumeRecord<'_>) -> Result {
         let key = &*VolumeKey::of(record.key).ok_or(ENAMETOOLONG)?;
         let mut records = self.records.lock();
+        if records.used().any(|slot| slot.id == record.id) {
+            return Ok(());
+        }
         let volume = match records.by_key(key) {
-            _ if records
-                .slots
-                .iter()
-                .flatten()
-                .any(|slot| slot.id == record.id) =>
-            {
-                return Ok(())
-            }
             Some(same) if same.agrees_with(record.coherency) => same.volume.clone(),
             Some(newer) if newer.volume.id > record.id => return Ok(()),
             _ => {
@@ -260,7 +257,7 @@ impl Volumes {
         records.iter().for_each(|volume| volume.note_reads());
         let slack = if exact { 0 } else { LAST_USE_SLACK };
         let is_stale = |slot: &Slot| slot.volume.last_use().abs_diff(slot.saved_use) > slack;
-        if records.slots.iter().flatten().any(is_stale) && !records.changed {
+        if records.used().any(is_stale) && !records.changed {
             self.note_change(records);
         }
     }
@@ -275,13 +272,7 @@ impl Volumes {
         &self,
         chosen: impl Fn(&Volume) -> bool,
     ) -> Result<Vec<Arc<Volume>>, AllocError> {
-        let (records, mut list) = (self.records.lock(), Vec::new());
-        for volume in records
-            .iter()
-            .filter(|volume| volume.is_in_use() && chosen(volume))
-        {
-            list.push(volume.clone())?;
-        }
-        Ok(list)
+        let is_listed = |volume: &&Arc<Volume>| volume.is_in_use() && chosen(volume);
+        collect(self.records.lock().iter().filter(is_listed).cloned())
     }
 }

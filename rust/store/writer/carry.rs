@@ -38,6 +38,7 @@ pub(super) enum Carry {
 /// The old places of what is being carried.
 type Moved = Vec<(Object, Extent)>;
 
+/// How much each volume may lose in one eviction before it is down to its reserve.
 struct Surplus {
     keeps_reserves: bool,
     /// For each volume met so far, by its number, the bytes that it can still lose.
@@ -58,26 +59,23 @@ impl Surplus {
         if is_pinned || !self.keeps_reserves || store.limits.reserved() == 0 {
             return is_pinned;
         }
-        if self
-            .volumes
-            .iter()
-            .all(|&(number, _)| number != object.volume)
-        {
-            let surplus = |volume: &Arc<Volume>| match volume.settings().reserve {
+        let is_own = |&(number, _): &(u16, u64)| number == object.volume;
+        if !self.volumes.iter().any(is_own) {
+            let surplus = |volume: Arc<Volume>| match volume.settings().reserve {
                 0 => u64::MAX,
                 reserve => volume.cached.get().saturating_sub(reserve),
             };
-            let surplus = store.index.extents.volumes.with(object.volume, surplus);
-            _ = self.volumes.push((object.volume, surplus.unwrap_or(0)));
+            let surplus = store.index.volume_of(object).map_or(0, surplus);
+            _ = self.volumes.push((object.volume, surplus));
         }
-        let own = self
-            .volumes
-            .iter_mut()
-            .find(|(number, _)| *number == object.volume);
-        let lose = |(_, surplus): &mut (u16, u64)| {
-            (surplus.checked_sub(extent.len(object.size()).into())).map(|left| *surplus = left)
-        };
-        own.and_then(lose).is_none()
+        let len = u64::from(extent.len(object.size()));
+        match self.volumes.iter_mut().find(|it| is_own(it)) {
+            Some((_, surplus)) if *surplus >= len => {
+                *surplus -= len;
+                false
+            }
+            _ => true,
+        }
     }
 }
 
@@ -140,10 +138,8 @@ pub(super) fn carry_forward<D: Disk>(
             store.metrics.add(Count::CarriedBytes, bytes);
             // The data was committed long ago, and must be again before its old place is reused.
             store.logs.seal_if_crowded();
-            let (cut, scope) = (
-                store.logs.commit_carried(),
-                Scope::CarriedFrom(victim.sequence),
-            );
+            let cut = store.logs.commit_carried();
+            let scope = Scope::CarriedFrom(victim.sequence);
             drain(store, files, output, 0)?;
             output.summarise(scope, cut)?;
             output.sync(files, scope, Vec::new())?;
@@ -209,10 +205,9 @@ fn drain<D: Disk>(
     loop {
         let seen = store.pending.progress.count();
         while let Some(segment) = store.logs.blocked(is_carried) {
-            output
-                .provide_file(files, &segment)?
-                .then_some(())
-                .ok_or(ENOSPC)?;
+            if !output.provide_file(files, &segment)? {
+                return Err(ENOSPC);
+            }
         }
         store.logs.start_writes();
         if store.logs.backlog(|segment, _| is_carried(segment))? <= most {
@@ -231,7 +226,7 @@ fn copy_what_is_sound<D: Disk>(
     moved: &mut Moved,
     carried: &mut u64,
 ) -> Result<(), AllocError> {
-    let Some(volume) = &store.index.extents.volumes.with(object.volume, Arc::clone) else {
+    let Some(volume) = &store.index.volume_of(object) else {
         return Ok(());
     };
     let to = Destination {
@@ -280,14 +275,8 @@ fn read_back<D: Disk>(
     let copy = |part: Range<usize>, out: &mut Bytes| {
         let bytes = extent.position + part.start as u32..extent.position + part.end as u32;
         let take = |bytes: &[u8]| Ok(out.extend_from_slice(bytes)?);
-        (store.block_cache).read(
-            segment,
-            bytes,
-            extent.position + len,
-            Wait::Allowed,
-            prefetch,
-            take,
-        )
+        let likely = extent.position + len;
+        (store.block_cache).read(segment, bytes, likely, Wait::Allowed, prefetch, take)
     };
     let bytes = extent.offset()..extent.offset() + u64::from(len);
     Staged::new(bytes, object.size(), store.segments.key(), charge, copy)

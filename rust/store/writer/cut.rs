@@ -3,12 +3,15 @@
 //! Cutting the tables to a lowered `size` or `memory`. Pins, and the objects that are protected, first
 //! move to slots that stay.
 
-use super::{commit::Committer, reclaim::Reclaim, table_file::read_slots};
+use super::{
+    commit::Committer,
+    reclaim::Reclaim,
+    table_file::{read_objects, read_slots},
+};
 use crate::platform::{cond_resched, prelude::*};
 use crate::store::{
     disk::Disk,
     format::{FileName, ObjectRecord, PinRecord},
-    index::extent_map::ExtentMap,
     metrics::Count,
     object::{Member, Object},
     parts::Parts,
@@ -62,66 +65,58 @@ pub(super) fn cut_tables<D: Disk>(
     reclaim: &mut Reclaim<'_, D>,
 ) -> Result<bool> {
     let (store, files) = (&**reclaim.store, &*reclaim.files);
-    let (index, secret) = (&store.index, store.secret);
+    let index = &store.index;
     let (pin_limit, slot_limit) = (files.pin_limit(), files.slot_limit());
     if !(index.pins.table().set_limit(pin_limit) | index.table().set_limit(slot_limit)) {
         return Ok(false);
     }
     // Only the records have the files' keys. From now on none is added beyond the limits.
     committer.commit(reclaim)?;
-    let mut move_all = |name,
-                        slots: Range<u32>,
-                        must_move: &dyn Fn(u32) -> bool,
-                        visit: &mut dyn FnMut(u32, &[u8]) -> Result| {
-        let mut rest = slots.clone().inspect(|_| cond_resched());
-        let mut done = slots.start;
-        while let Some(first) = rest.find(|&slot| slot >= done && must_move(slot)) {
-            done = slots.end.min(first.saturating_add(STEP));
-            committer.expect_moves();
-            read_slots(store, name, first..done, |slot, bytes| {
-                match must_move(slot) {
-                    true => visit(slot, bytes),
-                    false => Ok(()),
-                }
-            })?;
-            if index.table().needs_commit() || index.pins.table().needs_commit() {
-                committer.commit(reclaim)?;
-            }
-        }
-        Ok::<_, Error>(())
-    };
-
     let is_pin = |slot| index.pins.get(slot).is_some();
-    move_all(
-        FileName::Pins,
-        pin_limit..index.pins.slots(),
-        &is_pin,
-        &mut |slot, bytes| {
-            PinRecord::parse(bytes, secret, slot)
-                .map_or(Ok(()), |it| index.pins.relocate(slot, &it))
-        },
-    )?;
+    let pins = pin_limit..index.pins.slots();
+    move_in_steps(committer, reclaim, pins, is_pin, |slots| {
+        read_slots(store, FileName::Pins, slots, |slot, bytes| {
+            let record = PinRecord::parse(bytes, store.secret, slot);
+            record.map_or(Ok(()), |record| index.pins.relocate(slot, &record))
+        })
+    })?;
     index.cut_pins();
 
-    let has_claim =
-        |slot| (index.object_in(slot)).is_some_and(|it| index.claim(&it) != Claim::None);
-    let mut vacancies = Vacancies::default();
-    move_all(
-        FileName::Objects,
-        slot_limit..index.slots(),
-        &has_claim,
-        &mut |slot, bytes| match index
-            .object_in(slot)
-            .zip(ObjectRecord::parse(bytes, secret, slot))
-        {
-            Some((object, record)) if object.id == record.id => {
-                move_object(store, &mut vacancies, &object, &record)
-            }
-            _ => Ok(()),
-        },
-    )?;
+    let has_claim = |object: &Object| index.claim(object) != Claim::None;
+    let must_move = |slot| index.object_in(slot).is_some_and(|it| has_claim(&it));
+    let (objects, mut vacancies) = (slot_limit..index.slots(), Vacancies::default());
+    move_in_steps(committer, reclaim, objects, must_move, |slots| {
+        read_objects(store, slots, has_claim, |object, record| {
+            move_object(store, &mut vacancies, object, record)
+        })
+    })?;
     index.cut_slots();
     Ok(true)
+}
+
+/// Calls `step` with short ranges that cover all those of `slots` that `must_move`. It commits
+/// between them if records pile up.
+fn move_in_steps<D: Disk>(
+    committer: &mut Committer,
+    reclaim: &mut Reclaim<'_, D>,
+    mut slots: Range<u32>,
+    must_move: impl Fn(u32) -> bool,
+    mut step: impl FnMut(Range<u32>) -> Result,
+) -> Result {
+    let index = &reclaim.store.index;
+    while let Some(first) = slots
+        .clone()
+        .inspect(|_| cond_resched())
+        .find(|&slot| must_move(slot))
+    {
+        slots.start = slots.end.min(first.saturating_add(STEP));
+        committer.expect_moves();
+        step(first..slots.start)?;
+        if index.table().needs_commit() || index.pins.table().needs_commit() {
+            committer.commit(reclaim)?;
+        }
+    }
+    Ok(())
 }
 
 fn move_object<D: Disk>(
@@ -138,12 +133,10 @@ fn move_object<D: Disk>(
         return Ok(());
     };
     let mut rest = 0..u64::MAX;
-    let next = |rest: &Range<u64>| {
-        index
-            .extents
-            .read(&moved, |all: &ExtentMap| all.within(rest.clone()).next())
-    };
-    while let Some(extent) = next(&rest).flatten() {
+    while let Some(Some(extent)) = index
+        .extents
+        .read(&moved, |all| all.within(rest.clone()).next())
+    {
         rest.start = extent.end();
         if let Some(segment) = store.segments.get(extent.segment) {
             // Eviction would not find an extent that its segment does not list.

@@ -5,11 +5,11 @@
 //! Memory has only one bit for whether a file has been read. A pass over the objects turns that into
 //! a time in the file's record, and drops the files whose time is too long ago.
 
-use super::table_file::read_slots;
+use super::table_file::read_objects;
 use crate::platform::{now, prelude::*, wall_seconds, SECOND};
 use crate::store::{
     disk::Disk,
-    format::{FileName, ObjectRecord, VolumeSettings},
+    format::{ObjectRecord, VolumeSettings},
     metrics::Count,
     object::Object,
     parts::Parts,
@@ -53,50 +53,40 @@ impl Expiry {
         let Some(start) = self.cursor.take() else {
             return Ok(false);
         };
-        let aging = |slot| {
-            let object = store
-                .index
-                .object_in(slot)
-                .filter(|it| !self.is_closing || store.index.was_read(it))?;
-            let settings =
-                (store.index.extents.volumes).with(object.volume, |volume| volume.settings())?;
-            (settings.max_age != 0).then_some((object, settings))
+        let is_aging = |object: &Object| {
+            (!self.is_closing || store.index.was_read(object))
+                && aging_settings(store, object).is_some()
         };
         let mut slots = start..store.index.slots().min(start.saturating_add(SEARCH));
-        if let Some(first) = slots.clone().find(|&slot| aging(slot).is_some()) {
+        let mut objects = slots.clone().filter_map(|slot| store.index.object_in(slot));
+        if let Some(Object { slot: first, .. }) = objects.find(is_aging) {
             slots = first..slots.end.min(first.saturating_add(STEP));
-            let visit = |slot, bytes: &[u8]| {
-                let record = ObjectRecord::parse(bytes, store.secret, slot);
-                match aging(slot).zip(record) {
-                    // Otherwise the object is new, and its record has yet to be written.
-                    Some(((object, settings), record)) if record.id == object.id => {
-                        age(store, &object, settings, record)
-                    }
-                    _ => Ok(()),
-                }
-            };
-            read_slots(store, FileName::Objects, slots.clone(), visit)?;
+            read_objects(store, slots.clone(), is_aging, |object, record| {
+                age(store, object, record)
+            })?;
         }
         self.cursor = Some(slots.end).filter(|&next| next < store.index.slots());
         Ok(true)
     }
 }
 
-fn age<D: Disk>(
-    store: &Parts<D>,
-    object: &Object,
-    settings: VolumeSettings,
-    record: ObjectRecord<'_>,
-) -> Result {
+/// The settings of an object's volume, if that has a `max_age`.
+fn aging_settings<D: Disk>(store: &Parts<D>, object: &Object) -> Option<VolumeSettings> {
+    let settings = store.index.volume_of(object)?.settings();
+    (settings.max_age != 0).then_some(settings)
+}
+
+fn age<D: Disk>(store: &Parts<D>, object: &Object, record: &ObjectRecord<'_>) -> Result {
+    let Some(settings) = aging_settings(store, object) else {
+        return Ok(());
+    };
     let (index, last_read) = (&store.index, wall_seconds());
     if index.set_read(object, false) {
-        return Ok(index.rewrite(
-            object,
-            &ObjectRecord {
-                last_read,
-                ..record
-            },
-        )?);
+        let record = ObjectRecord {
+            last_read,
+            ..*record
+        };
+        return Ok(index.rewrite(object, &record)?);
     }
     let idle = last_read.saturating_sub(record.last_read.max(settings.aging_since));
     if idle > settings.max_age && !index.is_pinned(object) {

@@ -6,22 +6,20 @@ use crate::platform::{prelude::*, sort};
 use crate::store::{
     disk::{scan::TableReader, Disk},
     format::{FileName, Recency, RecencySector, Timeline, SECTOR},
+    memory::collect,
     parts::Parts,
 };
 
 /// The sectors that follow the state in the superblock's file.
 pub(super) fn encode<D: Disk>(store: &Parts<D>) -> Result<Bytes> {
-    let mut segments = Vec::new();
-    for segment in store.segments.iter() {
-        if let Some((used, is_reused)) = store.policy.with(|policy| policy.recency(segment.number))
-        {
-            segments.push(Recency {
-                sequence: segment.sequence,
-                used,
-                is_reused,
-            })?;
-        }
-    }
+    let segments = collect(store.segments.iter().filter_map(|segment| {
+        let (used, is_reused) = store.policy.with(|model| model.recency(segment.number))?;
+        Some(Recency {
+            sequence: segment.sequence,
+            used,
+            is_reused,
+        })
+    }))?;
     if segments.is_empty() {
         return Ok(Bytes::new());
     }

@@ -7,6 +7,7 @@ use crate::platform::{prelude::*, sort};
 use crate::store::{
     disk::{scan::TableReader, Disk, DiskFile, Mode},
     format::{FileName, ObjectRecord},
+    object::Object,
     parts::Parts,
     table::{slots::Named, Changes, Table},
 };
@@ -60,6 +61,25 @@ pub(super) fn read_slots<D: Disk>(
     Ok(())
 }
 
+/// Calls `visit` with the objects in a few `slots` that are `wanted`, and with their records. An
+/// object whose record has yet to be written is left out.
+pub(super) fn read_objects<D: Disk>(
+    store: &Parts<D>,
+    slots: Range<u32>,
+    wanted: impl Fn(&Object) -> bool,
+    mut visit: impl FnMut(&Object, &ObjectRecord<'_>) -> Result,
+) -> Result {
+    read_slots(store, FileName::Objects, slots, |slot, bytes| {
+        let Some(object) = store.index.object_in(slot).filter(&wanted) else {
+            return Ok(());
+        };
+        match ObjectRecord::parse(bytes, store.secret, slot) {
+            Some(record) if record.id == object.id => visit(&object, &record),
+            _ => Ok(()),
+        }
+    })
+}
+
 pub(super) struct TableFile {
     name: FileName,
     size: fn(&mut Tables) -> &mut u64,
@@ -84,14 +104,8 @@ impl TableFile {
             .health
             .watch(|| store.disk.open(self.name, Mode::Write))?;
         let Changes { records, cleared } = &mut self.changes;
-        write_slots(
-            store,
-            &file,
-            records
-                .iter()
-                .flatten()
-                .map(|(slot, record)| (*slot, &record[..])),
-        )?;
+        let records = records.iter().flatten();
+        write_slots(store, &file, records.map(|(slot, it)| (*slot, &it[..])))?;
         if self.has_moves {
             store.health.watch(|| file.sync())?;
         }

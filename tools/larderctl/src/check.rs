@@ -188,61 +188,38 @@ fn check_records(
     findings: &mut Findings,
 ) -> Objects {
     let (secret, mut volumes, mut keys) = (superblock.secret, HashSet::new(), HashSet::new());
+    let mut scan = |name, size, parse: &mut dyn FnMut(&[u8], u32) -> Option<()>| {
+        check_slots(directory, name, size, findings, parse)
+    };
     for &name in copies(superblock, &FileName::VOLUME_TABLES) {
-        check_slots(
-            directory,
-            name,
-            VolumeRecord::SIZE,
-            findings,
-            |bytes, slot| {
-                let record = VolumeRecord::parse(bytes, secret, slot)?;
-                volumes.insert(record.id);
-                keys.insert(record.key.to_vec());
-                Some(())
-            },
-        );
+        scan(name, VolumeRecord::SIZE, &mut |bytes, slot| {
+            let record = VolumeRecord::parse(bytes, secret, slot)?;
+            volumes.insert(record.id);
+            keys.insert(record.key.to_vec());
+            Some(())
+        });
     }
     let (mut objects, mut pinned) = (Objects::new(), HashSet::new());
-    check_slots(
-        directory,
-        FileName::Objects,
-        ObjectRecord::SIZE,
-        findings,
-        |bytes, slot| {
-            let ObjectRecord {
-                id,
-                volume,
-                size,
-                key,
-                pinned: is_flagged,
-                moved,
-                ..
-            } = ObjectRecord::parse(bytes, secret, slot)?;
-            if volumes.contains(&volume) {
-                let slot = (!moved).then_some(slot);
-                // A crash can leave the old record too, which comes later.
-                objects.entry(id).or_insert(Object { slot, size });
-                if is_flagged && superblock.version == 1 {
-                    pinned.insert(xxh64(key, volume));
-                }
+    scan(FileName::Objects, ObjectRecord::SIZE, &mut |bytes, slot| {
+        let record = ObjectRecord::parse(bytes, secret, slot)?;
+        if volumes.contains(&record.volume) {
+            let (slot, size) = ((!record.moved).then_some(slot), record.size);
+            // A crash can leave the old record too, which comes later.
+            objects.entry(record.id).or_insert(Object { slot, size });
+            if record.pinned && superblock.version == 1 {
+                pinned.insert(xxh64(record.key, record.volume));
+            }
+        }
+        Some(())
+    });
+    if superblock.version > 1 {
+        scan(FileName::Pins, PinRecord::SIZE, &mut |bytes, slot| {
+            let record = PinRecord::parse(bytes, secret, slot)?;
+            if volumes.contains(&record.volume) {
+                pinned.insert(xxh64(record.key, record.volume));
             }
             Some(())
-        },
-    );
-    if superblock.version > 1 {
-        check_slots(
-            directory,
-            FileName::Pins,
-            PinRecord::SIZE,
-            findings,
-            |bytes, slot| {
-                let record = PinRecord::parse(bytes, secret, slot)?;
-                if volumes.contains(&record.volume) {
-                    pinned.insert(xxh64(record.key, record.volume));
-                }
-                Some(())
-            },
-        );
+        });
     }
     findings.volumes = keys.len() as u64;
     findings.objects = objects.len() as u64;
@@ -301,7 +278,7 @@ fn check_segments(
     for name in directory.segment_names()? {
         match open(name) {
             Ok(Some(segment)) => {
-                in_use.push((segment.known_sequence(), name, u64::from(segment.size())))
+                in_use.push((segment.usage.order(), name, u64::from(segment.size())))
             }
             Ok(None) => findings.spare_segments += 1,
             Err(error) => findings.damaged(name, error),
@@ -310,10 +287,9 @@ fn check_segments(
     findings.segments = in_use.len() as u64;
     // Newest first, so that data which was stored again is known to be dead where it was before.
     in_use.sort_by_key(|&(sequence, ..)| cmp::Reverse(sequence));
-    let sequences: HashSet<_> = in_use
-        .iter()
-        .filter_map(|&(sequence, ..)| sequence)
-        .collect();
+    let mut sequences: HashSet<_> = in_use.iter().map(|&(sequence, ..)| sequence).collect();
+    // That of a guess, and the source of data that was not carried.
+    sequences.remove(&0);
     let progress = byte_progress("Checking", in_use.iter().map(|&(.., size)| size).sum());
     let mut coverage = Coverage::default();
     for (_, name, size) in in_use {

@@ -215,8 +215,8 @@ impl Client {
                     PathHashes::NONE,
                 )
             }
-            2 | 3 => store.sync().unwrap(),
-            4 => _ = store.configure(disk.limits(random.gen_range(5..8))),
+            2 | 3 => self.store.sync().unwrap(),
+            4 => _ = self.store.configure(disk.limits(random.gen_range(5..8))),
             5..=12 => self.fill(&file, byte),
             _ => self.read(&file, byte),
         }

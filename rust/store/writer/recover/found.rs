@@ -19,10 +19,8 @@ const SUMMARY_READS: [u32; 4] = [4, 4, 16, 64];
 /// A segment file that holds data.
 pub(super) struct FoundFile<F> {
     secret: Secret,
-    pub(super) sequence: u64,
-    pub(super) algorithm: Algorithm,
-    /// Its first summary page is lost, and the second may be left over from an earlier use.
-    pub(super) is_guessed: bool,
+    /// A spare has the sequence number 0.
+    pub(super) usage: SegmentUse,
     pub(super) file: SegmentFile,
     pub(super) handle: Arc<F>,
 }
@@ -44,17 +42,13 @@ impl<F: DiskFile> FoundFile<F> {
         }
     }
 
-    /// Finds out what the file is used for. A spare gets the sequence number 0.
+    /// Finds out what the file is used for.
     fn identify(mut self) -> Result<Self> {
         let pages = read_pages(&*self.handle, self.file.geometry, 0, 2)?;
         let (second, first) = pages.split_at_checked(BLOCK as usize).unwrap_or_default();
-        let usage = self.page(0).segment_use(first, second);
-        if let SegmentUse::Known(sequence, algorithm) | SegmentUse::Guessed(sequence, algorithm) =
-            usage
-        {
-            (self.sequence, self.algorithm) = (sequence, algorithm);
+        if let Some(usage) = self.page(0).segment_use(first, second) {
+            self.usage = usage;
         }
-        self.is_guessed = matches!(usage, SegmentUse::Guessed(..));
         Ok(self)
     }
 
@@ -66,22 +60,18 @@ impl<F: DiskFile> FoundFile<F> {
         pages: u32,
         mut visit: impl FnMut(SummaryEntry, u64) -> Result,
     ) -> Result<Option<Position>> {
-        let (stop, skipped) = (
-            at.page + pages,
-            if at.page == 0 { 0 } else { SUMMARY_READS.len() },
-        );
+        let stop = at.page + pages;
+        let skipped = if at.page == 0 { 0 } else { SUMMARY_READS.len() };
         let longest = SUMMARY_READS[SUMMARY_READS.len() - 1].min(pages);
         let mut counts = SUMMARY_READS.into_iter().skip(skipped);
         while at.page < stop {
             let count = counts.next().unwrap_or(longest);
-            let (bytes, end) = (
-                read_pages(&*self.handle, self.file.geometry, at.page, count)?,
-                at.page + count,
-            );
+            let bytes = read_pages(&*self.handle, self.file.geometry, at.page, count)?;
+            let end = at.page + count;
             for bytes in bytes.rchunks_exact(BLOCK as usize) {
                 at.gap += 1;
                 for part in self.page(at.page).parts(bytes) {
-                    if part.header.sequence == self.sequence {
+                    if part.header.sequence == self.usage.sequence {
                         at.gap = 0;
                         (part.entries()).try_for_each(|entry| visit(entry, part.header.source))?;
                     }
@@ -118,12 +108,12 @@ pub(super) fn find_files<D: Disk>(
         progress.report(65..70, done, numbers.len() as u64)?;
         let mut opened = Vec::new();
         for &number in group {
-            open(store, files, number)?
-                .into_iter()
-                .try_for_each(|found| opened.push(found))?;
+            if let Some(found) = open(store, files, number)? {
+                opened.push(found)?;
+            }
         }
         for found in parallel::map(&*store.disk, opened, FoundFile::identify)? {
-            all.push(found.inspect(|found| store.ids.skip_to(found.sequence))?)?;
+            all.push(found.inspect(|found| store.ids.skip_to(found.usage.sequence))?)?;
         }
     }
     files.forget_bad_segments(|number| {
@@ -131,20 +121,17 @@ pub(super) fn find_files<D: Disk>(
             .is_err()
     });
     // A copy of another file adds nothing, and would be mistaken for it in memory.
-    sort::by_key(&mut all, |found| found.sequence);
+    sort::by_key(&mut all, |found| found.usage.sequence);
     let mut previous = 0;
     all.retain(|found| {
-        let is_spare = core::mem::replace(&mut previous, found.sequence) == found.sequence;
+        let sequence = found.usage.sequence;
+        let is_spare = core::mem::replace(&mut previous, sequence) == sequence;
         if is_spare {
             files.put_back(found.file);
         }
         !is_spare
     });
-    // A guess comes first, so that it overrides nothing.
-    sort::by_key(
-        &mut all,
-        |found| if found.is_guessed { 0 } else { found.sequence },
-    );
+    sort::by_key(&mut all, |found| found.usage.order());
     Ok(all)
 }
 
@@ -163,9 +150,11 @@ fn open<D: Disk>(
     };
     Ok(Some(FoundFile {
         secret: store.secret,
-        sequence: 0,
-        algorithm: Algorithm::Nh,
-        is_guessed: false,
+        usage: SegmentUse {
+            sequence: 0,
+            algorithm: Algorithm::Nh,
+            is_guessed: false,
+        },
         file: files.adopt(number, geometry, handle.allocated())?,
         handle: new_arc(handle)?,
     }))

@@ -15,6 +15,7 @@ use crate::store::{
     disk::{parallel, Disk},
     format::{SummaryEntry, BLOCK},
     index::extents::Found,
+    memory::collect,
     object::Member,
     parts::Parts,
     segments::segment::Segment,
@@ -33,7 +34,7 @@ struct Context<D: Disk> {
 
 impl<D: Disk> Context<D> {
     fn has_segment(&self, sequence: u64) -> bool {
-        let order = |file: &FoundFile<D::File>| if file.is_guessed { 0 } else { file.sequence };
+        let order = |file: &FoundFile<D::File>| file.usage.order();
         self.files.binary_search_by_key(&sequence, order).is_ok()
     }
 }
@@ -72,8 +73,10 @@ pub(super) fn replay<D: Disk>(
     let (mut unstarted, mut window) = (context.files.iter().enumerate(), Vec::new());
     loop {
         for (index, found) in unstarted.by_ref().take(DEPTH - window.len()) {
-            let segment =
-                (store.segments).add(found.sequence, found.file.geometry, found.algorithm)?;
+            let (usage, geometry) = (found.usage, found.file.geometry);
+            let segment = store
+                .segments
+                .add(usage.sequence, geometry, usage.algorithm)?;
             segment.attach(found.file, found.handle.clone(), Bytes::new());
             let (next, entries) = (Some(Position::default()), Vec::new());
             window.push(Replay {
@@ -100,8 +103,8 @@ fn read_and_replay<D: Disk>(
     window: Vec<Replay<D::File>>,
     saved: &Saved,
 ) -> Result<Vec<Replay<D::File>>> {
-    let (store, mut tasks) = (&context.store, Vec::new());
-    (window.into_iter()).try_for_each(|replay| tasks.push((context.clone(), replay)))?;
+    let store = &context.store;
+    let tasks = collect(window.into_iter().map(|replay| (context.clone(), replay)))?;
     let (mut window, mut due) = (Vec::with_capacity(DEPTH)?, Vec::with_capacity(DEPTH)?);
     let mut is_due = true;
     for replay in parallel::map(&*store.disk, tasks, read)? {
@@ -138,7 +141,7 @@ fn read<D: Disk>(
         return Ok(replay);
     };
     let (file, mut members) = (context.files.get(replay.index).ok_or(EINVAL)?, Vec::new());
-    (0..SHARDS).try_for_each(|_| replay.entries.push(Vec::new()))?;
+    replay.entries = collect((0..SHARDS).map(|_| Vec::new()))?;
     replay.next = file.read_summary(position, context.pages, |entry, source| {
         replay.highest_id = replay.highest_id.max(entry.object).max(source);
         // An eviction that was interrupted is undone, which gives back the room that it took.
@@ -165,10 +168,9 @@ fn add_to_index<D: Disk>(
     store: &Arc<Parts<D>>,
     summaries: Summaries<D::File>,
 ) -> Result<Vec<Found>> {
-    let (summaries, step, mut tasks) = (new_arc(summaries)?, SHARDS.div_ceil(width()), Vec::new());
-    for first in (0..SHARDS).step_by(step) {
-        tasks.push((store.clone(), summaries.clone(), first..first + step))?;
-    }
+    let (summaries, step) = (new_arc(summaries)?, SHARDS.div_ceil(width()));
+    let task = |first| (store.clone(), summaries.clone(), first..first + step);
+    let tasks = collect((0..SHARDS).step_by(step).map(task))?;
     let mut total = nothing_found(summaries.len())?;
     for found in parallel::map(&*store.disk, tasks, add_shards)? {
         (total.iter_mut().zip(found?)).for_each(|(total, more)| total.add(more));
@@ -195,8 +197,5 @@ fn add_shards<D: Disk>((store, summaries, shards): ShardTask<D>) -> Result<Vec<F
 }
 
 fn nothing_found(count: usize) -> Result<Vec<Found>, AllocError> {
-    let mut all = Vec::with_capacity(count)?;
-    (0..count)
-        .try_for_each(|_| all.push(Found::default()))
-        .map(|()| all)
+    collect((0..count).map(|_| Found::default()))
 }

@@ -6,6 +6,7 @@ use crate::platform::{cpus, prelude::*, sort};
 use crate::store::{
     disk::{parallel, scan::TableReader, Disk},
     format::{FileName, Holder, ObjectRecord, PathHashes, PinRecord, SummaryEntry},
+    memory::collect,
     parts::Parts,
     policy::Claim,
     tenants::volume::Volume,
@@ -40,15 +41,12 @@ pub(super) fn in_parallel<D: Disk, C: Send + Sync + 'static, R: Send + 'static>(
     let mut starts = (0..end).step_by(SLOTS_PER_TASK as usize).peekable();
     while let Some(&done) = starts.peek() {
         progress.report(percents.clone(), done.into(), end.into())?;
-        let mut tasks = Vec::new();
-        for start in starts.by_ref().take(width()) {
-            tasks.push((
-                context.clone(),
-                start..end.min(start.saturating_add(SLOTS_PER_TASK)),
-            ))?;
+        let slots = |start: u32| start..end.min(start.saturating_add(SLOTS_PER_TASK));
+        let some = starts.by_ref().take(width());
+        let tasks = collect(some.map(|start| (context.clone(), slots(start))))?;
+        for result in parallel::map(&*store.disk, tasks, work)? {
+            finish(result?)?;
         }
-        (parallel::map(&*store.disk, tasks, work)?.into_iter())
-            .try_for_each(|result| finish(result?))?;
     }
     Ok(())
 }
@@ -256,10 +254,8 @@ impl<'a, D: Disk> Loader<'a, D> {
     }
 
     fn adopt_pin(&mut self, volume: &Arc<Volume>, record: &PinRecord<'_>) -> Result {
-        let (pins, name) = (
-            &self.store.index.pins,
-            self.store.index.name(volume, record.key),
-        );
+        let pins = &self.store.index.pins;
+        let name = self.store.index.name(volume, record.key);
         self.lost_pins += u64::from(!pins.adopt(name, volume, record)?);
         if pins.table().unwritten_records() % WRITTEN_AT_ONCE == WRITTEN_AT_ONCE - 1 {
             // If this fails they wait in memory, and the writer tries again.
@@ -321,12 +317,10 @@ impl<'a, D: Disk> Loader<'a, D> {
         index.table().end_loading(loaded.end);
         loaded.report(store, FileName::Objects);
         let (mut moved, mut vacancies) = (loaded.moved, Vacancies::default());
-        let beyond = within..if index.protects_anything() {
-            u32::MAX
-        } else {
-            within
-        };
-        self.for_each_object(reader, beyond, 65, |loader, volume, record| {
+        if !index.protects_anything() {
+            return Ok(moved);
+        }
+        self.for_each_object(reader, within..u32::MAX, 65, |loader, volume, record| {
             let claim = match index.pins.size_of(index.name(volume, record.key)) {
                 Some(_) => Claim::Pin,
                 None if volume.settings().reserve > 0 => Claim::Reserve,
@@ -335,7 +329,7 @@ impl<'a, D: Disk> Loader<'a, D> {
             if let Some(object) = vacancies.fill(store, claim, || index.adopt(volume, record))? {
                 moved.push((object.id, object.slot))?;
                 if moved.len() % WRITTEN_AT_ONCE == 0 {
-                    // As for pins.
+                    // If this fails they wait in memory, and the writer tries again.
                     _ = loader.committer.commit_objects(store);
                 }
             }

@@ -4,8 +4,8 @@
 
 use super::{is_zero, Findings, Objects, Places};
 use crate::store::format::{
-    block_key, Algorithm, Checksummer, FileName, Geometry, Secret, SegmentUse, SummaryEntry,
-    SummaryPage, BLOCK, CHECKSUM, CHUNK_BLOCKS, SECTOR,
+    block_key, Checksummer, FileName, Geometry, Secret, SegmentUse, SummaryEntry, SummaryPage,
+    BLOCK, CHECKSUM, CHUNK_BLOCKS, SECTOR,
 };
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -33,15 +33,21 @@ impl Coverage {
     }
 }
 
+fn read_page(file: &File, geometry: Geometry, page: u32) -> io::Result<Option<Block>> {
+    let Some(position) = geometry.summary_position(page) else {
+        return Ok(None);
+    };
+    let mut bytes = BLANK;
+    file.read_exact_at(&mut bytes, position.into())?;
+    Ok(Some(bytes))
+}
+
 pub struct Segment {
     file: File,
     name: FileName,
     secret: Secret,
     geometry: Geometry,
-    sequence: u64,
-    algorithm: Algorithm,
-    /// Whether page 0 gave the sequence number.
-    is_known: bool,
+    pub usage: SegmentUse,
 }
 
 impl Segment {
@@ -50,33 +56,24 @@ impl Segment {
         let len = file.metadata()?.len();
         let geometry = Geometry::of_file(len)
             .ok_or_else(|| io::Error::other(format!("{len} bytes is not the size of a segment")))?;
-        let mut segment = Self {
-            file,
-            name,
+        let [first, second] = [0, 1].map(|page| read_page(&file, geometry, page));
+        let (first, second) = (first?.unwrap_or(BLANK), second?.unwrap_or(BLANK));
+        let page = SummaryPage {
             secret,
             geometry,
-            sequence: 0,
-            algorithm: Algorithm::Nh,
-            is_known: false,
+            number: 0,
         };
-        let [first, second] = [0, 1].map(|page| segment.read_page(page));
-        let (first, second) = (first?.unwrap_or(BLANK), second?.unwrap_or(BLANK));
-        (segment.sequence, segment.algorithm, segment.is_known) =
-            match segment.page(0).segment_use(&first, &second) {
-                SegmentUse::Known(sequence, algorithm) => (sequence, algorithm, true),
-                SegmentUse::Guessed(sequence, algorithm) => (sequence, algorithm, false),
-                SegmentUse::Spare
-                    if is_zero(&first) || segment.page(0).parts(&first).next().is_some() =>
-                {
-                    return Ok(None)
-                }
-                SegmentUse::Spare => return Err(io::Error::other("summary page 0 is damaged")),
-            };
-        Ok(Some(segment))
-    }
-
-    pub fn known_sequence(&self) -> Option<u64> {
-        self.is_known.then_some(self.sequence)
+        match page.segment_use(&first, &second) {
+            Some(usage) => Ok(Some(Self {
+                file,
+                name,
+                secret,
+                geometry,
+                usage,
+            })),
+            None if is_zero(&first) || page.parts(&first).next().is_some() => Ok(None),
+            None => Err(io::Error::other("summary page 0 is damaged")),
+        }
     }
 
     fn page(&self, number: u32) -> SummaryPage {
@@ -123,15 +120,6 @@ impl Segment {
         Ok(())
     }
 
-    fn read_page(&self, page: u32) -> io::Result<Option<Block>> {
-        let Some(position) = self.geometry.summary_position(page) else {
-            return Ok(None);
-        };
-        let mut bytes = BLANK;
-        self.file.read_exact_at(&mut bytes, position.into())?;
-        Ok(Some(bytes))
-    }
-
     /// The entries that count, given the sequence numbers of all segments.
     fn read_summary(
         &self,
@@ -140,16 +128,14 @@ impl Segment {
     ) -> io::Result<Vec<SummaryEntry>> {
         let (mut entries, mut bad_sectors, mut gap) = (Vec::new(), Places::default(), 0);
         for number in 0.. {
-            let Some(bytes) = self
-                .read_page(number)?
-                .filter(|_| gap < SummaryPage::END_GAP)
-            else {
+            let bytes = read_page(&self.file, self.geometry, number)?;
+            let Some(bytes) = bytes.filter(|_| gap < SummaryPage::END_GAP) else {
                 break;
             };
             let page = self.page(number);
             let parts: Vec<_> = page
                 .parts(&bytes)
-                .filter(|part| part.header.sequence == self.sequence)
+                .filter(|part| part.header.sequence == self.usage.sequence)
                 .collect();
             if parts.is_empty() {
                 gap += 1;
@@ -181,7 +167,7 @@ impl Segment {
 
     fn verify_data(&self, live: &[bool]) -> io::Result<Places> {
         const BLOCKS_PER_READ: usize = 256;
-        let checksummer = Checksummer::new(self.secret, self.sequence, self.algorithm);
+        let checksummer = Checksummer::new(self.secret, self.usage.sequence, self.usage.algorithm);
         let key = Vec::from_iter(block_key(self.secret));
         let mut table = vec![0; self.geometry.data_start() as usize];
         self.file.read_exact_at(&mut table, 0)?;

@@ -175,7 +175,7 @@ fn time_that_the_writer_spends_away_from_the_disk_is_no_stall() -> Result {
     let mut writer =
         Store::open(SimulatedDisk(rig.medium), limits, pause)?.recover(&Progress::new())?;
     STORE.set(Some(writer.parts().clone()));
-    writer.parts().configure(settings(8 * MIB, MIN_MEMORY))?;
+    Store::of(&writer)?.configure(settings(8 * MIB, MIN_MEMORY))?;
     writer.step(true);
     assert!(PAUSES.get() > 0);
     Ok(())

@@ -8,7 +8,7 @@ use crate::platform::{
     now,
     prelude::*,
 };
-use crate::store::{limits::MIB, policy::types::Lane, read, ReadError};
+use crate::store::{limits::MIB, policy::types::Lane, ReadError, Store};
 use crate::testing::{
     disk::Medium,
     rig::{filled, settings, File, Rig},
@@ -35,7 +35,7 @@ fn cache_wide_events(size: u64) -> Result<f64> {
             };
             let pages = Bytes::zeros(4096).expect("there is memory");
             let object = rig.find(file).expect("the file is cached");
-            read::start(rig.parts.clone(), object, 0, pages, now(), done);
+            Store::read(rig.store.clone(), object, 0, pages, now(), done);
         }
     };
     files.iter().for_each(|file| hits(file, 1));

@@ -59,7 +59,7 @@ fn a_start_can_be_cancelled_and_loses_nothing() -> Result {
     progress.cancel();
     let cancelled = Store::open(disk.clone(), limits, || ())?.recover(&progress);
     assert_eq!(cancelled.err(), Some(EINTR));
-    assert_eq!(open(disk, limits)?.parts().usage().objects, 1000);
+    assert_eq!(Store::of(&*open(disk, limits)?)?.usage().objects, 1000);
     Ok(())
 }
 
@@ -72,7 +72,7 @@ fn a_cache_can_have_the_segments_of_a_pebibyte() -> Result {
     let name = FileName::Segment(last);
     assert_eq!(FileName::parse(name.to_string().as_bytes()), Some(name));
     let writer = open(disk, settings(1 << 50, 1024 * MIB))?;
-    assert_eq!(writer.parts().usage().disk_limit, 1 << 50);
+    assert_eq!(Store::of(&writer)?.usage().disk_limit, 1 << 50);
     Ok(())
 }
 
