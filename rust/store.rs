@@ -58,7 +58,7 @@ pub(crate) use parts::Parts;
 pub(crate) use stored::Stored;
 pub(crate) use tenants::{
     pins::Pin,
-    requests::{PinRequests, Places, Selection, VolumeRequests},
+    requests::{PathFilter, PinRequests, Selection, VolumeRequests},
     volume::{Mount, Volume},
 };
 pub(crate) use writer::{Opening, Progress, Writer};
@@ -181,7 +181,7 @@ impl<D: Disk> Store<D> {
     }
 
     /// Copies data that has come for one chunk, unless it is no longer wanted. It lies `from` bytes
-    /// into `source`. What this returns is for [`Self::fill`].
+    /// into `source`. Pass the result to [`Self::fill`].
     pub(crate) fn stage(
         &self,
         miss: &Candidate<'_>,
@@ -305,7 +305,7 @@ impl<D: Disk> Store<D> {
         &self.0.disk
     }
 
-    /// Is raised whenever what was refused as [`Refusal::Busy`] may have room.
+    /// Raised whenever a fill that was refused as [`Refusal::Busy`] is worth another try.
     pub(crate) fn progress(&self) -> &Signal {
         &self.0.pending.progress
     }

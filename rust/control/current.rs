@@ -37,7 +37,7 @@ pub(super) struct FailedStart {
 
 /// What reports say besides the cache's own figures.
 #[derive(Clone)]
-pub(super) struct Summary {
+pub(super) struct Status {
     pub(super) dir: Text,
     pub(super) tag: Text,
     pub(super) transition: Option<Transition>,
@@ -48,7 +48,7 @@ pub(super) struct Summary {
     pub(super) failed_start: Option<Arc<FailedStart>>,
 }
 
-impl Summary {
+impl Status {
     /// How much of the index has been read, while the cache starts.
     pub(super) fn percent(&self) -> Option<u32> {
         (self.transition == Some(Transition::Starting))
@@ -58,7 +58,7 @@ impl Summary {
 
 struct State {
     cache: Option<Arc<Cache>>,
-    summary: Summary,
+    status: Status,
     requests: usize,
     reports: usize,
 }
@@ -78,7 +78,7 @@ impl Current {
         let config = Config::new();
         let state = State {
             cache: None,
-            summary: Summary {
+            status: Status {
                 dir: config.dir,
                 tag: config.tag,
                 transition: None,
@@ -99,7 +99,7 @@ impl Current {
     pub(super) fn with<T>(&self, action: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
         no_fs_scope!();
         let mut state = self.state.lock();
-        let cache = match (&state.cache, state.summary.transition) {
+        let cache = match (&state.cache, state.status.transition) {
             (Some(cache), None) => cache.clone(),
             _ => return Err(ENODEV),
         };
@@ -114,18 +114,18 @@ impl Current {
     }
 
     /// Lets `report` look at the cache, even one that is stopping.
-    pub(super) fn inspect<T>(&self, report: impl FnOnce(&Summary, Option<&Cache>) -> T) -> T {
+    pub(super) fn inspect<T>(&self, report: impl FnOnce(&Status, Option<&Cache>) -> T) -> T {
         no_fs_scope!();
         let mut state = self.state.lock();
-        let summary = state.summary.clone();
+        let status = state.status.clone();
         let Some(cache) = state.cache.clone() else {
             drop(state);
-            return report(&summary, None);
+            return report(&status, None);
         };
         state.reports += 1;
         drop(state);
 
-        let result = report(&summary, Some(&cache));
+        let result = report(&status, Some(&cache));
         drop(cache);
         self.state.lock().reports -= 1;
         self.unused.notify_all();
@@ -134,8 +134,8 @@ impl Current {
 
     /// Shows the parameters after a write, and why that was refused if it was.
     pub(super) fn publish(&self, config: &Config, refusal: Option<Explanation>) {
-        let summary = &mut self.state.lock().summary;
-        (summary.dir, summary.tag, summary.refusal) = (config.dir, config.tag, refusal);
+        let status = &mut self.state.lock().status;
+        (status.dir, status.tag, status.refusal) = (config.dir, config.tag, refusal);
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
@@ -144,40 +144,40 @@ impl Current {
     }
 
     pub(super) fn begin_start(&self, config: &Config) {
-        self.update(|State { summary, .. }| {
-            (summary.dir, summary.transition) = (config.dir, Some(Transition::Starting));
-            (summary.progress, summary.failed_start) = (None, None);
+        self.update(|State { status, .. }| {
+            (status.dir, status.transition) = (config.dir, Some(Transition::Starting));
+            (status.progress, status.failed_start) = (None, None);
         });
     }
 
     pub(super) fn set_progress(&self, progress: Arc<Progress>) {
-        self.state.lock().summary.progress = Some(progress);
+        self.state.lock().status.progress = Some(progress);
     }
 
     /// Lets requests reach `cache`, unless a stop has begun meanwhile.
     pub(super) fn end_start(&self, cache: Arc<Cache>) {
         self.update(|state| {
             state.cache = Some(cache);
-            (state.summary.transition).take_if(|it| *it == Transition::Starting);
+            (state.status.transition).take_if(|it| *it == Transition::Starting);
         });
     }
 
     pub(super) fn fail_start(&self, dir: Text, cause: Explanation) {
         let failure = Arc::new(FailedStart { dir, cause }, gfp()).ok();
-        self.update(|State { summary, .. }| {
-            (summary.transition, summary.failed_start) = (None, failure);
+        self.update(|State { status, .. }| {
+            (status.transition, status.failed_start) = (None, failure);
         });
     }
 
     pub(super) fn forget_failed_start(&self) {
-        self.state.lock().summary.failed_start = None;
+        self.state.lock().status.failed_start = None;
     }
 
     /// Turns a start that is under way into a stop.
     pub(super) fn cancel_start(&self) {
-        self.update(|State { summary, .. }| {
-            if summary.transition == Some(Transition::Starting) {
-                summary.transition = Some(Transition::Closing);
+        self.update(|State { status, .. }| {
+            if status.transition == Some(Transition::Starting) {
+                status.transition = Some(Transition::Closing);
             }
         });
     }
@@ -185,7 +185,7 @@ impl Current {
     /// Waits until the cache is not starting, or until a signal comes.
     pub(super) fn wait_for_start(&self) -> Result {
         let mut state = self.state.lock();
-        while state.summary.transition == Some(Transition::Starting) {
+        while state.status.transition == Some(Transition::Starting) {
             if self.start_ended.wait_interruptible(&mut state) {
                 return Err(ERESTARTSYS);
             }
@@ -195,7 +195,7 @@ impl Current {
 
     /// Enters a part of the stop. Requests are refused from now on, and have ended on return.
     pub(super) fn stop_requests(&self, part: Transition) {
-        self.update(|state| state.summary.transition = Some(part));
+        self.update(|state| state.status.transition = Some(part));
         let mut state = self.state.lock();
         while state.requests > 0 {
             self.unused.wait(&mut state);
@@ -212,6 +212,6 @@ impl Current {
     }
 
     pub(super) fn end_transition(&self) {
-        self.update(|state| state.summary.transition = None);
+        self.update(|state| state.status.transition = None);
     }
 }

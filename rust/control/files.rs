@@ -82,13 +82,13 @@ fn warm(current: &Current, file: &NetFile, user: u32, request: &FileRequest) -> 
     if !lacks_data {
         return Ok(());
     }
-    // A member pays nothing for a request that ends here.
+    // This comes before the charge, so that a refusal costs a member no quota.
     with_target(current, file, |target| target.check_storing())?;
     if !settle(current, file, may_wait)? {
         return Ok(());
     }
     let _guard = with_target(current, file, |target| {
-        // A member gets what was paid for, however the file grows.
+        // A member is charged for the present size, and gets no more if the file grows.
         if user != 0 {
             bytes.end = bytes.end.min(target.size());
         }
@@ -140,7 +140,7 @@ pub(super) fn range(request: &FileRequest) -> Range<u64> {
     request.offset..request.offset.saturating_add(request.length)
 }
 
-/// Unless it `is_to_store`, a descriptor with `O_PATH` will do.
+/// A descriptor with `O_PATH` will do, unless the request is to store data.
 pub(super) fn open(request: &FileRequest, is_to_store: bool) -> Result<NetFile> {
     if request.flags & !LARDER_FILE_NOWAIT != 0 {
         return Err(EINVAL);

@@ -56,7 +56,7 @@ struct Starter {
     state: Mutex<State>,
     #[pin]
     changed: CondVar,
-    /// The caller need wait no longer for the superblock.
+    /// Opens once the superblock has been read, or the caller should stop waiting for that.
     #[pin]
     opened: Latch,
     #[pin]

@@ -6,7 +6,7 @@ use super::{current::Current, files};
 use crate::{
     store::{
         format::{Holder, PathHashes},
-        Places, Selection,
+        PathFilter, Selection,
     },
     sys::{
         device::{
@@ -87,11 +87,11 @@ pub(super) fn release(current: &Current, user: u32, request: &mut ReleaseRequest
     if request.flags & !(LARDER_RELEASE_ANY_USER | LARDER_RELEASE_PATHLESS) != 0 {
         return Err(EINVAL);
     }
-    let mut places = Places::default();
+    let mut paths = PathFilter::default();
     if request.path != 0 {
-        places.include(&read_path(current, request.path)?)?;
+        paths.include(&read_path(current, request.path)?)?;
     }
-    release_in(current, user, user, places, request)
+    release_in(current, user, user, paths, request)
 }
 
 pub(super) fn sweep(current: &Current, user: u32, request: &mut SweepRequest) -> Result {
@@ -103,23 +103,23 @@ pub(super) fn sweep(current: &Current, user: u32, request: &mut SweepRequest) ->
     if flags & !FLAGS != 0 || path != 0 || request.zero != 0 {
         return Err(EINVAL);
     }
-    let mut places = Places::default();
+    let mut paths = PathFilter::default();
     let within = (request.within, request.within_len);
     let except = (request.except, request.except_len);
-    read_paths(current, within, |path| places.include(path))?;
-    read_paths(current, except, |path| places.spare(path))?;
+    read_paths(current, within, |path| paths.include(path))?;
+    read_paths(current, except, |path| paths.exclude(path))?;
     let owner = match flags & LARDER_RELEASE_OF_USER {
         0 => user,
         _ => request.user,
     };
-    release_in(current, user, owner, places, &mut request.release)
+    release_in(current, user, owner, paths, &mut request.release)
 }
 
 fn release_in(
     current: &Current,
     caller: u32,
     owner: u32,
-    places: Places,
+    paths: PathFilter,
     request: &mut ReleaseRequest,
 ) -> Result {
     let has_flag = |flag| request.flags & flag != 0;
@@ -130,12 +130,12 @@ fn release_in(
         user: (!has_flag(LARDER_RELEASE_ANY_USER)).then_some(owner),
         set: (!has_flag(LARDER_RELEASE_ANY_SET)).then_some(request.set),
         volume: Some(request.volume).filter(|&id| id != 0),
-        places,
+        paths,
         pathless: has_flag(LARDER_RELEASE_PATHLESS),
         before: request.before,
     };
     let released = current.with(|cache| {
-        if !selection.places.is_everywhere() {
+        if !selection.paths.is_everywhere() {
             cache.store.sync()?;
         }
         cache.store.pins().release(selection)
@@ -155,9 +155,9 @@ pub(super) fn holdings(current: &Current, user: u32, request: &mut HoldingsReque
             user: holding.holder.user,
             set: holding.holder.set,
             volume: holding.volume,
-            files: holding.tally.files,
-            size: holding.tally.size,
-            resident: holding.tally.resident,
+            files: holding.totals.files,
+            size: holding.totals.size,
+            resident: holding.totals.resident,
             account: account(current, holding.holder.user)?,
         })?;
     }

@@ -3,7 +3,7 @@
 //! The files in `/proc/fs/larder`, described in `Documentation/monitoring.rst`.
 
 use super::{
-    current::{Current, Summary, Transition},
+    current::{Current, Status, Transition},
     volumes::{split_device, MountIndex},
 };
 use crate::{
@@ -37,14 +37,14 @@ pub(crate) fn register(current: Arc<Current>) -> Result<Directory<Current>> {
 trait CacheReport {
     const NAME: &'static CStr;
 
-    fn show(summary: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result;
+    fn show(status: &Status, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result;
 }
 
 impl<R: CacheReport> Report<Current> for R {
     const NAME: &'static CStr = R::NAME;
 
     fn show(current: &Current, out: &mut Output) -> fmt::Result {
-        current.inspect(|summary, cache| R::show(summary, cache, out))
+        current.inspect(|status, cache| R::show(status, cache, out))
     }
 }
 
@@ -78,12 +78,12 @@ struct Stats;
 impl CacheReport for Stats {
     const NAME: &'static CStr = c"stats";
 
-    fn show(summary: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+    fn show(status: &Status, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         // Waiting bytes are read first, as they become uncommitted ones.
         let waiting = cache.map_or(0, |cache| cache.backlog.bytes());
         let store = cache.map(|cache| &cache.store);
         let usage = store.map_or_else(Usage::default, |store| store.usage());
-        let state = match summary.transition {
+        let state = match status.transition {
             Some(Transition::Starting) => "starting",
             Some(Transition::EndingReads | Transition::Closing) => "stopping",
             None if store.is_some_and(|store| store.disk().dir.is_hidden()) => "hidden",
@@ -138,24 +138,24 @@ struct Overview;
 impl CacheReport for Overview {
     const NAME: &'static CStr = c"cache";
 
-    fn show(summary: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+    fn show(status: &Status, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         let is_stalled = || cache.is_some_and(|cache| cache.store.health().is_stalled(now()));
-        let awaited = match summary.transition {
+        let awaited = match status.transition {
             Some(Transition::EndingReads) if !is_stalled() => "server",
             Some(_) => "disk",
             None => "",
         };
-        let failure = summary.failed_start.as_deref();
+        let failure = status.failed_start.as_deref();
         // The parameter is emptied only at its next use.
-        let dir = Some(summary.dir.as_str()).filter(|_| failure.is_none());
+        let dir = Some(status.dir.as_str()).filter(|_| failure.is_none());
         writeln!(out, "dir {}", OrEmpty(dir))?;
-        writeln!(out, "tag {}", summary.tag.as_str())?;
+        writeln!(out, "tag {}", status.tag.as_str())?;
         writeln!(out, "waiting_for {awaited}")?;
-        writeln!(out, "start_percent {}", OrEmpty(summary.percent()))?;
+        writeln!(out, "start_percent {}", OrEmpty(status.percent()))?;
         writeln!(out, "start_error {}", OrEmpty(failure.map(|it| &it.cause)))?;
         let failed_dir = failure.map(|it| it.dir.as_str());
         writeln!(out, "start_error_dir {}", OrEmpty(failed_dir))?;
-        writeln!(out, "write_error {}", OrEmpty(summary.refusal.as_ref()))
+        writeln!(out, "write_error {}", OrEmpty(status.refusal.as_ref()))
     }
 }
 
@@ -189,7 +189,7 @@ impl Volumes {
 impl CacheReport for Volumes {
     const NAME: &'static CStr = c"volumes";
 
-    fn show(_: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+    fn show(_: &Status, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         writeln!(out, "id mounted dev objects cached_bytes hit_bytes hit_requests miss_bytes miss_requests key trust max reserve max_age last_use pinned_bytes")?;
         let Some(cache) = cache else { return Ok(()) };
         let mounts = MountIndex::new().map_err(|_| fmt::Error)?;
@@ -205,7 +205,7 @@ struct Mounts;
 impl CacheReport for Mounts {
     const NAME: &'static CStr = c"mounts";
 
-    fn show(summary: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+    fn show(status: &Status, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         writeln!(
             out,
             "dev accepted_files refused_files key volume hit_bytes miss_bytes failed_check \
@@ -227,7 +227,7 @@ impl CacheReport for Mounts {
             let counters = known.and_then(|(cache, key)| cache.mounts.find(key));
             let bytes = |flow| counters.as_ref().map_or(0, |it| it.flows.get(flow).0);
             let check = known.and_then(|(_, key)| failed_check(key).map(CStr::to_bytes));
-            let check = check.filter(|_| summary.transition.is_none());
+            let check = check.filter(|_| status.transition.is_none());
             let check = Word(superblock.missing_option().or(check).unwrap_or_default());
             write!(out, " {} {} {check}", bytes(Flow::Hit), bytes(Flow::Miss))?;
             for flow in [Flow::Bypassed, Flow::Warmed, Flow::Verified] {
@@ -278,7 +278,7 @@ struct Latency;
 impl CacheReport for Latency {
     const NAME: &'static CStr = c"latency";
 
-    fn show(_: &Summary, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
+    fn show(_: &Status, cache: Option<&Cache>, out: &mut dyn Write) -> fmt::Result {
         for &(operation, name) in Timed::ALL {
             let latency = cache.map(|cache| cache.store.metrics().latency(operation));
             let buckets = latency.as_ref().map_or(&[][..], |latency| &latency.buckets);

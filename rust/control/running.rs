@@ -108,7 +108,7 @@ impl Running {
         })
     }
 
-    /// Puts the store that `writer` has read to work.
+    /// Starts the threads, and begins to serve reads from the store that `writer` has loaded.
     pub(super) fn serve(&mut self, plan: &Plan, writer: KBox<Writer<LocalDisk>>) -> Result {
         let writes = self.slot.writes.clone();
         let cache = Cache::new(Store::of(&writer)?, writes, plan.config.settle)?;

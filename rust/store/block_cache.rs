@@ -2,7 +2,7 @@
 
 //! The block cache: packed data and checksums, loaded on demand or just ahead of it.
 
-mod list;
+mod ranges;
 mod shards;
 
 pub(crate) use shards::BlockCache;
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::platform::prelude::*;
 use core::ops::Range;
-use list::{Found, LARGEST, SMALL};
+use ranges::{Loaded, LARGEST, SMALL};
 
 /// How much of a checksum table is loaded at once for a long read. It covers 8 MiB of data.
 const CHECKSUM_GROUP: u32 = 16 << 10;
@@ -35,7 +35,8 @@ fn checksum_unit(blocks: &Range<u32>) -> u32 {
 pub(crate) struct Checksums(Vec<u8>);
 
 impl Checksums {
-    /// Checks `blocks`, which start at `position` and are the `skipped`-th onwards of these.
+    /// Checks `blocks`, which start at `position`, against these checksums after the first
+    /// `skipped`.
     pub(crate) fn find_damage<F>(
         &self,
         segment: &Segment<F>,
@@ -92,7 +93,7 @@ impl BlockCache {
         wanted: &Range<u32>,
         likely: u32,
         wait: Wait,
-    ) -> Result<Found, ReadError> {
+    ) -> Result<Loaded, ReadError> {
         let least = whole_blocks(&(wanted.start..wanted.end.max(likely)));
         let end = segment.written().min(least.start + LARGEST);
         self.get(segment, wanted, (least, end), wait)
@@ -129,7 +130,7 @@ impl BlockCache {
         wanted: &Range<u32>,
         unit: u32,
         wait: Wait,
-    ) -> Result<Found, ReadError> {
+    ) -> Result<Loaded, ReadError> {
         let start = wanted.start - wanted.start % unit;
         let end = segment.geometry.data_start().min(start + unit);
         self.get(segment, wanted, (start..end, end), wait)
@@ -171,7 +172,8 @@ impl BlockCache {
         self.prefetch(disk, segment, position, None);
     }
 
-    /// Only for a read that has yet to finish, as stopping waits for no other to queue work.
+    /// Call this only during a read. A stop waits for reads, and would miss work queued by anything
+    /// else.
     fn prefetch<D: Disk>(
         self: &Arc<Self>,
         disk: &D,

@@ -42,12 +42,13 @@ pub(crate) struct Damage {
 }
 
 impl Damage {
-    /// Widens `known` to take this in, which lies further on.
+    /// Extends `known` to include this damage, which must lie after it.
     pub(crate) fn add_to(self, known: &mut Option<Self>) {
         known.get_or_insert(self).end = self.end;
     }
 
-    /// The damaged ones of some `bytes` of a file, which lie at `position` in the segment.
+    /// The damaged part of `bytes` of a file, given that they are stored at `position` in the
+    /// segment.
     pub(crate) fn within(self, bytes: &Range<u64>, position: u32) -> Range<u64> {
         let offset = |at: u32| {
             bytes
@@ -65,7 +66,7 @@ pub(crate) enum ReadError {
     /// The data was evicted or dropped meanwhile.
     Gone,
     Memory,
-    /// Only between the steps of a read.
+    /// The read must go on in a thread that may wait. Callers of the store never get this.
     WouldWait,
 }
 

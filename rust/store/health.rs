@@ -51,18 +51,18 @@ impl Throttle {
 
 /// Whose task sent a read to the disk.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Sender {
+pub(crate) enum Submitter {
     /// One of the cache's, which nothing but the disk holds up.
     Cache,
     /// A reader's, whose cgroup may hold it back for any time. So its being late proves nothing.
     Reader,
 }
 
-/// The reads that one kind of sender has under way.
+/// The reads that one kind of submitter has under way.
 struct Reads {
     counts: Counters<2>,
     /// When a read last finished, or none was under way.
-    beat: Atomic<u64>,
+    last_answer: Atomic<u64>,
 }
 
 impl Reads {
@@ -72,12 +72,12 @@ impl Reads {
     fn new() -> Result<Self> {
         Ok(Self {
             counts: Counters::new()?,
-            beat: Atomic::new(0),
+            last_answer: Atomic::new(0),
         })
     }
 
     fn is_older_than(&self, age: u64, now: u64) -> bool {
-        now.saturating_sub(self.beat.load(Acquire)) > age
+        now.saturating_sub(self.last_answer.load(Acquire)) > age
     }
 
     /// This visits every CPU's counters.
@@ -88,14 +88,14 @@ impl Reads {
 
     fn note_answer(&self, now: u64) {
         if self.is_older_than(GRAIN, now) {
-            self.beat.xchg(now, Full);
+            self.last_answer.xchg(now, Full);
         }
     }
 
-    /// Moves a beat that is older than `age`, unless that is for want of an answer.
+    /// Sets `last_answer` to now if it is older than `age`, and no read is under way.
     fn refresh_if_idle(&self, age: u64, now: u64) {
         if self.is_older_than(age, now) && !self.are_under_way() {
-            self.beat.xchg(now, Full);
+            self.last_answer.xchg(now, Full);
         }
     }
 }
@@ -190,34 +190,34 @@ impl Health {
             })
     }
 
-    fn reads(&self, sender: Sender) -> &Reads {
-        match sender {
-            Sender::Cache => &self.cache_reads,
-            Sender::Reader => &self.reader_reads,
+    fn reads(&self, submitter: Submitter) -> &Reads {
+        match submitter {
+            Submitter::Cache => &self.cache_reads,
+            Submitter::Reader => &self.reader_reads,
         }
     }
 
     /// `address` is what a reader is about to ask the disk for.
-    pub(crate) fn read_began(&self, sender: Sender, address: Option<Address>, now: u64) {
-        let reads = self.reads(sender);
+    pub(crate) fn read_began(&self, submitter: Submitter, address: Option<Address>, now: u64) {
+        let reads = self.reads(submitter);
         if let Some(address) = address.filter(|_| reads.is_older_than(GRAIN, now)) {
             let address = (u64::from(address.segment) << 32) | u64::from(address.position);
             self.latest_address.store(address, Relaxed);
         }
-        // The beat moves first, so that nobody sees this read beside a beat from long ago.
+        // This comes first, or another thread could see this read with an old `last_answer`.
         reads.refresh_if_idle(GRAIN, now);
         reads.counts.add(Reads::BEGUN, 1);
     }
 
-    /// Stops counting a read that has had no answer, as another sender takes it over.
-    pub(crate) fn read_left(&self, sender: Sender) {
-        self.reads(sender).counts.add(Reads::ENDED, 1);
+    /// Stops counting a read that has had no answer, as another submitter takes it over.
+    pub(crate) fn read_left(&self, submitter: Submitter) {
+        self.reads(submitter).counts.add(Reads::ENDED, 1);
     }
 
-    pub(crate) fn read_ended(&self, sender: Sender, now: u64) {
+    pub(crate) fn read_ended(&self, submitter: Submitter, now: u64) {
         self.cache_reads.note_answer(now);
-        self.reads(sender).note_answer(now);
-        self.read_left(sender);
+        self.reads(submitter).note_answer(now);
+        self.read_left(submitter);
     }
 
     /// If readers' reads are late, has `read` repeat a recent one as the cache's own, which tells a
@@ -226,24 +226,24 @@ impl Health {
         if !self.reader_reads.are_under_way() {
             return u64::MAX;
         }
-        let (since, started) = (self.reader_reads.beat.load(Acquire), now());
+        let (since, started) = (self.reader_reads.last_answer.load(Acquire), now());
         if started < since + PROBE_AFTER {
             return since + PROBE_AFTER;
         }
-        // The readers' wait counts, but a probe that comes late still gets a fair time.
+        // The time that readers have waited counts, but a probe gets at least half the patience.
         let began = since.max(started.saturating_sub(READ_PATIENCE / 2));
         if !self.cache_reads.are_under_way() {
-            self.cache_reads.beat.store(began, Relaxed);
+            self.cache_reads.last_answer.store(began, Relaxed);
         }
-        self.read_began(Sender::Cache, None, began);
+        self.read_began(Submitter::Cache, None, began);
         let address = self.latest_address.load(Relaxed);
         read(Address {
             segment: (address >> 32) as u32,
             position: address as u32,
         });
         let ended = now();
-        self.read_ended(Sender::Cache, ended);
-        self.reader_reads.beat.store(ended, Relaxed);
+        self.read_ended(Submitter::Cache, ended);
+        self.reader_reads.last_answer.store(ended, Relaxed);
         ended + PROBE_AFTER
     }
 

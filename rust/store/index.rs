@@ -17,10 +17,10 @@ use super::{
     limits::Limits,
     memory::Memory,
     metrics::{Count, Metrics},
-    object::{Member, Name, Object},
+    object::{ChunkRef, Name, Object},
     pending::Pending,
     policy::{Claim, Policy},
-    table::{Namesakes, Record, Table, UPKEEP},
+    table::{NameLock, Record, Table, NO_LOG},
     tenants::{
         pins::{Pin, Pins},
         volume::Volume,
@@ -99,7 +99,7 @@ impl Index {
         self.protected_bytes() > 0
     }
 
-    /// Whether its memory or its objects are beyond a `mark` derived from their limits.
+    /// Whether the index's memory, or its number of objects, is above `mark` of its limit.
     pub(crate) fn exceeds(&self, mark: fn(u64) -> u64) -> bool {
         self.memory.index.get() > mark(self.memory.shares().index)
             || self.table().entries() > mark(self.table().limit().into())
@@ -109,10 +109,10 @@ impl Index {
         self.hasher.name(volume, key)
     }
 
-    /// Makes an object's check follow what its volume trusts, given its record.
+    /// Computes an object's check again from its record, after its volume's trust has changed.
     pub(crate) fn recheck(&self, object: &Object, volume: &Volume, record: &ObjectRecord<'_>) {
         // Under the lock, so that the latest change of trust has the last word.
-        (self.objects).mark(object, |entry| {
+        (self.objects).with_entry(object, |entry| {
             entry.check = self.hasher.trusted_check(volume, record)
         });
     }
@@ -128,21 +128,21 @@ impl Index {
 
     /// Whether it is live, and a lookup that found it once would do so again.
     pub(crate) fn is_current(&self, object: &Object) -> bool {
-        self.objects.mark(object, |entry| entry.check) == Some(object.check)
+        self.objects.with_entry(object, |entry| entry.check) == Some(object.check)
     }
 
     /// Sets whether an object has been read lately, and returns what that was before.
     pub(crate) fn set_read(&self, object: &Object, read: bool) -> bool {
-        let swap = |entry: &mut Entry| core::mem::replace(&mut entry.marks().read, read);
-        self.objects.mark(object, swap) == Some(true)
+        let swap = |entry: &mut Entry| core::mem::replace(&mut entry.flags().read, read);
+        self.objects.with_entry(object, swap) == Some(true)
     }
 
     pub(crate) fn was_read(&self, object: &Object) -> bool {
-        self.objects.read(object, |details| details.marks.read) == Some(true)
+        self.objects.read(object, |details| details.flags.read) == Some(true)
     }
 
     pub(crate) fn is_pinned(&self, object: &Object) -> bool {
-        self.objects.read(object, |details| details.marks.pinned) == Some(true)
+        self.objects.read(object, |details| details.flags.pinned) == Some(true)
     }
 
     /// Returns `None` if the volume has no objects any more.
@@ -211,14 +211,14 @@ impl Index {
             stamp: version.stamp,
             last_read: wall_seconds(),
         };
-        self.table().with_name(file.name, |namesakes| {
-            if let Some(rival) = namesakes.find(any_object) {
+        self.table().with_name(file.name, |locked| {
+            if let Some(rival) = locked.find(any_object) {
                 let is_same = self.hasher.is_version(&rival, file, version);
                 return is_same.then_some(rival).ok_or(Refusal::Stale);
             }
             let added = match self.table().is_backlogged() {
                 true => None,
-                false => self.add(namesakes, log, file, &record)?,
+                false => self.add(locked, log, file, &record)?,
             };
             added.ok_or_else(|| {
                 self.pending.work.raise();
@@ -241,8 +241,8 @@ impl Index {
     ) -> Result<(), Refusal> {
         let bytes = self.encode(record, object.slot)?;
         self.table()
-            .with_name(object.name, |namesakes| match self.is_live(object) {
-                true => Ok(namesakes.rewrite(object.slot, bytes)?),
+            .with_name(object.name, |locked| match self.is_live(object) {
+                true => Ok(locked.rewrite(object.slot, bytes)?),
                 false => Ok(()),
             })
     }
@@ -262,7 +262,7 @@ impl Index {
     /// Adds a record's object, if a slot is free.
     fn add(
         &self,
-        namesakes: &mut Namesakes<'_, Entry>,
+        locked: &mut NameLock<'_, Entry>,
         log: u32,
         file: FileId<'_>,
         record: &ObjectRecord<'_>,
@@ -271,7 +271,7 @@ impl Index {
         let object = self.object_of(file, volumes.add_objects(file.volume, 1)?, record);
         let slot = Entry::new(&object, self.pins.protect(object.name, object.size))
             .map_err(Refusal::from)
-            .and_then(|entry| namesakes.add(log, entry, |slot| self.encode(record, slot)));
+            .and_then(|entry| locked.add(log, entry, |slot| self.encode(record, slot)));
         if !matches!(slot, Ok(Some(_))) {
             volumes.remove_objects(object.volume, 1);
         }
@@ -300,7 +300,7 @@ impl Index {
     }
 
     /// Removes the pin in a slot if `chosen` holds. Returns the file's size if it was its last.
-    pub(crate) fn release(&self, slot: u32, chosen: impl Fn(&Pin) -> bool) -> Option<u64> {
+    pub(crate) fn remove_pin(&self, slot: u32, chosen: impl Fn(&Pin) -> bool) -> Option<u64> {
         let (pin, was_last) = self.pins.remove(slot, chosen)?;
         self.follow_pins(pin.name);
         was_last.then_some(pin.size)
@@ -309,11 +309,12 @@ impl Index {
     /// Removes those pins of a file for which `chosen` holds.
     pub(crate) fn unpin(&self, name: Name, chosen: impl Fn(&Pin) -> bool) {
         while let Some(slot) = self.pins.find(name, &chosen) {
-            self.release(slot, |pin| pin.name == name && chosen(pin));
+            self.remove_pin(slot, |pin| pin.name == name && chosen(pin));
         }
     }
 
-    /// Has a file's pins take the room for a version of this size. Returns whether they keep it.
+    /// Resizes a file's pins for a version of this size, if there is room. Returns whether that
+    /// version is pinned.
     pub(crate) fn protect(&self, name: Name, size: u64) -> bool {
         self.pins.size_of(name).is_some_and(|held| {
             let has_moved = held != size && self.pins.protect(name, size);
@@ -324,10 +325,11 @@ impl Index {
         })
     }
 
-    /// Makes a file's object agree with its pins. New objects are made under the same lock.
+    /// Sets the `pinned` flag of a file's object from its pins. New objects are made under the same
+    /// lock.
     fn follow_pins(&self, name: Name) {
-        self.table().with_name(name, |namesakes| {
-            if let Some(object) = namesakes.find(any_object) {
+        self.table().with_name(name, |locked| {
+            if let Some(object) = locked.find(any_object) {
                 let pinned = self.pins.protect(name, object.size());
                 self.extents.set_pinned(&object, pinned);
             }
@@ -352,7 +354,7 @@ impl Index {
             .rev()
             .take_while(|_| volume.pins.get() > 0)
         {
-            self.release(slot, |pin| pin.volume.id == volume.id);
+            self.remove_pin(slot, |pin| pin.volume.id == volume.id);
             cond_resched();
         }
     }
@@ -384,18 +386,17 @@ impl Index {
 
     /// Drops an object if `condition` holds, and returns how many bytes it had.
     fn remove(&self, object: &Object, condition: impl FnOnce(&Details) -> bool) -> Option<u64> {
-        self.table().with_name(object.name, |namesakes| {
+        self.table().with_name(object.name, |locked| {
             // It may have moved since the caller found it. A crash in a move leaves it in two slots.
             let mut find = |is_place: &dyn Fn(u32) -> bool| {
-                namesakes
-                    .find(|slot, entry| (entry.id == object.id && is_place(slot)).then_some(slot))
+                locked.find(|slot, entry| (entry.id == object.id && is_place(slot)).then_some(slot))
             };
             let slot = find(&|slot| slot == object.slot).or_else(|| find(&|_| true))?;
-            let (_, bytes) = namesakes.remove(slot, |entry| {
+            let (_, bytes) = locked.remove(slot, |entry| {
                 entry.read(|details| {
-                    let Details { marks, extents, .. } = details;
+                    let Details { flags, extents, .. } = details;
                     condition(details)
-                        .then(|| self.extents.release_all(object, marks.pinned, extents))
+                        .then(|| self.extents.release_all(object, flags.pinned, extents))
                 })
             })?;
             self.extents.volumes.remove_objects(object.volume, 1);
@@ -411,18 +412,18 @@ impl Index {
 
     /// Forgets the blocks of one chunk whose last byte lies in some `part` of a segment. Returns
     /// their bytes.
-    pub(crate) fn forget_member(&self, member: Member, segment: u32, part: &Range<u32>) -> u64 {
-        let Some(object) = self.object_in(member.slot) else {
+    pub(crate) fn forget_chunk(&self, listed: ChunkRef, segment: u32, part: &Range<u32>) -> u64 {
+        let Some(object) = self.object_in(listed.slot) else {
             return 0;
         };
-        let (bytes, emptied) = (self.extents).punch_chunk(&object, member.chunk, segment, part);
+        let (bytes, emptied) = (self.extents).punch_chunk(&object, listed.chunk, segment, part);
         if emptied {
             self.remove_if_unused(&object);
         }
         bytes
     }
 
-    /// Adds the records of the slots from `first` on, as for [`Table::load`].
+    /// Adds the objects of the slots from `first` on. The rules of [`Table::load`] apply.
     pub(crate) fn load(
         &self,
         first: u32,
@@ -454,8 +455,9 @@ impl Index {
         Ok(self.table().load(first, &mut entries)?)
     }
 
-    /// Those of some loaded slots that need [`Self::resolve`], as for [`Table::select`].
-    pub(crate) fn unresolved(&self, slots: Range<u32>) -> Result<Vec<u32>, AllocError> {
+    /// The loaded `slots` that need [`Self::drop_if_redundant`]. The rules of [`Table::select`]
+    /// apply.
+    pub(crate) fn suspects(&self, slots: Range<u32>) -> Result<Vec<u32>, AllocError> {
         (self.table()).select(slots, |entry| {
             entry.read(|details| details.extents.is_empty())
         })
@@ -463,7 +465,7 @@ impl Index {
 
     /// Drops a loaded object if no data was found for it. A file can also have had two objects: after
     /// a crash, or in volumes that have been merged. The newer stays, or of one version the fuller.
-    pub(crate) fn resolve(&self, object: &Object) {
+    pub(crate) fn drop_if_redundant(&self, object: &Object) {
         self.remove_if_unused(object);
         let other = |slot, entry: &mut Entry| (entry.id != object.id).then(|| entry.object(slot));
         while let Some(rival) =
@@ -484,26 +486,26 @@ impl Index {
     }
 
     /// Removes the pins beyond the limit of their table, and those slots.
-    pub(crate) fn cut_pins(&self) {
+    pub(crate) fn truncate_pins(&self) {
         let excess = self.pins.table().limit()..self.pins.slots();
-        let release = |slot| self.release(slot, |_| true).inspect(|_| cond_resched());
+        let release = |slot| self.remove_pin(slot, |_| true).inspect(|_| cond_resched());
         let files = excess.clone().filter_map(release).count();
         if files > 0 {
             pr_warn!("size or memory is too small for so many pins; {files} files are not pinned any more\n");
         }
         if !excess.is_empty() {
-            self.pins.table().cut();
+            self.pins.table().truncate();
         }
     }
 
     /// Drops the objects beyond the limit of their table, and those slots.
-    pub(crate) fn cut_slots(&self) {
+    pub(crate) fn truncate_objects(&self) {
         for slot in self.table().limit()..self.slots() {
             let bytes = (self.object_in(slot)).map_or(0, |object| self.remove_whole(&object));
             self.metrics.add(Count::EvictedBytes, bytes);
             cond_resched();
         }
-        self.table().cut();
+        self.table().truncate();
     }
 
     /// Drops an object so that another can move to its slot at once. Returns how many bytes it had.
@@ -511,7 +513,7 @@ impl Index {
         let bytes = self.remove_whole(object);
         (self
             .table()
-            .with_name(object.name, |namesakes| namesakes.reuse_cleared()))
+            .with_name(object.name, |locked| locked.reuse_cleared()))
         .map(|()| bytes)
     }
 
@@ -522,11 +524,11 @@ impl Index {
         object: &Object,
         record: &ObjectRecord<'_>,
     ) -> Result<Option<Object>> {
-        self.table().with_name(object.name, |namesakes| {
+        self.table().with_name(object.name, |locked| {
             if !self.is_live(object) {
                 return Ok(Some(*object));
             }
-            let slot = namesakes.relocate(object.slot, |slot| self.encode(&moved(record), slot))?;
+            let slot = locked.relocate(object.slot, |slot| self.encode(&moved(record), slot))?;
             Ok(slot.map(|slot| Object { slot, ..*object }))
         })
     }
@@ -539,8 +541,8 @@ impl Index {
     ) -> Result<Option<Object>> {
         let (key, name) = (record.key, self.name(volume, record.key));
         let file = FileId { volume, key, name };
-        Ok((self.table()).with_name(name, |namesakes| {
-            self.add(namesakes, UPKEEP, file, &moved(record))
+        Ok((self.table()).with_name(name, |locked| {
+            self.add(locked, NO_LOG, file, &moved(record))
         })?)
     }
 }

@@ -146,8 +146,8 @@ impl Limits {
         self.bad_segments.store(count, Relaxed);
     }
 
-    /// How many logs, or clean segments, the cache can spare the room for.
-    pub(crate) fn width(&self) -> u64 {
+    /// The most logs, or clean segments, that a cache of this size should have.
+    pub(crate) fn most_open(&self) -> u64 {
         let per_log = u64::from(self.geometry().size()) * self.segments_per_log.load(Relaxed);
         self.disk_limit().checked_div(per_log).unwrap_or(0)
     }

@@ -5,6 +5,9 @@
 //! A large cache has several, each with a lock of its own, so that fills seldom meet. Each log has
 //! a segment open for each lane, so that data which ages alike lies together. One more log takes
 //! what eviction carries forward.
+//!
+//! Commits are numbered, and a commit's number is its *cut*. A batch's *epoch* is the cut of the
+//! last commit that began before it. So a commit covers the batches whose epochs are below its cut.
 
 mod assembly;
 mod batch;
@@ -26,7 +29,7 @@ use super::{
     limits::{Limits, MAX_LOGS, MIB},
     memory::{gauge::Gauge, Memory},
     metrics::Metrics,
-    object::{Member, Name, Object},
+    object::{ChunkRef, Name, Object},
     pending::Pending,
     policy::types::Lane,
     segments::{segment::Segment, Segments},
@@ -46,7 +49,8 @@ use queue::Queue;
 use replaced::{OldCopy, Replaced};
 use staged::Staged;
 
-/// Each log needs so much of staging, or its open batches would leave none for writes under way.
+/// Each log needs this much staging memory, or its open batches would leave none for writes under
+/// way.
 const STAGING_PER_LOG: u64 = 8 * MIB;
 
 /// Keeps together what is likely to be read together: a large file, or the small files of one job.
@@ -57,7 +61,7 @@ pub(crate) fn affinity(name: Name, file_size: u64, job: u32) -> u32 {
     }
 }
 
-/// Whose data some is, and where it is to go.
+/// The object that some staged data belongs to, and the log and lane that take it.
 #[derive(Clone, Copy)]
 pub(crate) struct Destination<'a> {
     pub(crate) log: u32,
@@ -91,7 +95,7 @@ pub(crate) struct Logs<D: Disk> {
     logs: Shards<Log<D::File>>,
     /// How many of them take fills.
     count: Atomic<u32>,
-    /// The assemblies' share of staging. While it is 0, readers are spared a lock.
+    /// The staging memory that assemblies hold. While it is 0, readers need not lock a log.
     assembled: Gauge,
     latest_cut: Atomic<u64>,
     queue: Arc<Queue<D::File>>,
@@ -142,11 +146,12 @@ impl<D: Disk> Logs<D> {
         affinity.checked_rem(self.count.load(Relaxed)).unwrap_or(0)
     }
 
-    /// Follows the limits. Open segments cannot be evicted, so a cache of few segments has one log.
+    /// Sets the number of logs from the limits. Open segments cannot be evicted, so a cache of few
+    /// segments has one log.
     pub(crate) fn fit_count(&self) {
         let most = self
             .limits
-            .width()
+            .most_open()
             .min(self.memory.shares().staging / STAGING_PER_LOG);
         let count = (most.min(MAX_LOGS.into()) as u32).min(cpus()).max(1);
         // A fill may still be on its way to one of these, so the next call looks at them again.
@@ -175,7 +180,7 @@ impl<D: Disk> Logs<D> {
         })
     }
 
-    /// Gives a further copy of some data its place now, and has it committed.
+    /// Places a new copy of data that is cached already. It never waits in an assembly.
     pub(crate) fn append(&self, to: Destination<'_>, staged: &Staged) -> Result<(), Refusal> {
         self.with(to.log, |log| {
             if to.log != CARRY {
@@ -208,7 +213,7 @@ impl<D: Disk> Logs<D> {
         true
     }
 
-    /// Has the index show all that has been accepted of `bytes` of an object.
+    /// Places the assemblies that hold any of `bytes` of an object, so that the index shows them.
     pub(crate) fn flush_assemblies(&self, object: &Object, bytes: &Range<u64>) {
         if Object::is_large(object.size()) && self.assembled.get() > 0 {
             let number = self.log_for(affinity(object.name, object.size(), 0));
@@ -298,7 +303,7 @@ impl<D: Disk> Logs<D> {
                 self.queue.reserve()?;
             }
             head.reserve(epoch)?;
-            (head.segment).add_members(volume_bit(object.volume), [Member { slot, chunk }])?;
+            (head.segment).add_chunks(volume_bit(object.volume), [ChunkRef { slot, chunk }])?;
             let (new_segment, mut replaces, mut olds) = (head.segment.number, false, Vec::new());
             self.index.extents.replace(
                 to.volume,
@@ -306,8 +311,8 @@ impl<D: Disk> Logs<D> {
                 Extent::new(&entry, new_segment),
                 |old| {
                     replaces = true;
-                    // What is carried keeps its old copy until the new one is durable. Short of memory,
-                    // another's is not protected.
+                    // What is carried keeps its old copy until the new one is durable. Other old
+                    // copies are listed, unless there is no memory for that.
                     _ = (!is_carried).then(|| olds.push(old));
                 },
             )?;
@@ -345,7 +350,7 @@ impl<D: Disk> Logs<D> {
         (0..MAX_LOGS).for_each(|number| self.with(number, |_| ()));
     }
 
-    /// Forgets the old copies that are `chosen`, of all that have left the index so far.
+    /// Forgets the old copies that are `chosen`. It first waits for fills that may be adding some.
     pub(crate) fn forget_replaced(&self, chosen: impl FnMut(&OldCopy) -> bool) {
         self.wait_for_fills();
         self.replaced.forget(chosen);
@@ -392,7 +397,7 @@ impl<D: Disk> Logs<D> {
         });
     }
 
-    /// Ends the segment for what is carried, if an eviction has taken it to the most entries.
+    /// Seals the carry log's segment if it has reached [`Self::max_entries`].
     pub(crate) fn seal_if_crowded(&self) {
         let is_crowded = |head: &Head<D::File>| head.entries >= self.max_entries();
         if self.with(CARRY, |log| log.heads.iter().flatten().any(is_crowded)) {
@@ -422,7 +427,7 @@ impl<D: Disk> Logs<D> {
         }
     }
 
-    /// Begins a commit of some logs, and returns its cut. It covers their batches with lower epochs.
+    /// Closes the batches of some logs, and gives later ones the epoch `cut`, which it returns.
     fn cut(&self, numbers: Range<u32>, cut: u64) -> u64 {
         for number in numbers {
             self.with(number, |log| {
@@ -439,8 +444,8 @@ impl<D: Disk> Logs<D> {
         self.latest_cut.fetch_add(1, Relaxed) + 1
     }
 
-    /// Begins a commit, and returns its cut. It covers the batches with lower epochs. Later ones
-    /// give way to it until [`Self::end_commit`].
+    /// Begins a commit, and returns its cut. Writes of later batches are throttled until
+    /// [`Self::end_commit`].
     pub(crate) fn begin_commit(&self) -> u64 {
         let cut = self.next_cut();
         self.queue.set_cut(Some(cut));
@@ -518,7 +523,7 @@ impl<D: Disk> Logs<D> {
         self.queue.abandon(segment);
     }
 
-    /// Forgets all that has no place yet.
+    /// Drops the data that is waiting in assemblies.
     pub(crate) fn abandon_assemblies(&self) {
         for number in 0..MAX_LOGS {
             let assemblies = self.with(number, |log| core::mem::take(&mut log.assemblies));

@@ -115,7 +115,7 @@ impl Memory {
         Shares::new(self.limit())
     }
 
-    /// A sixteenth of this is never lent, so that the index can grow while a loan is being repaid.
+    /// The buffers borrow at most 15/16 of this, so that the index can grow while they shrink.
     fn unused_by_index(&self) -> u64 {
         self.shares().index.saturating_sub(self.index.get())
     }
@@ -131,7 +131,7 @@ impl Memory {
         useful.clamp(own, own + self.unused_by_index() / 4)
     }
 
-    /// How much that eviction carries may wait for the disk while it reads on.
+    /// The most carried bytes that may wait for the disk while eviction reads more.
     pub(crate) fn carrying_limit(&self) -> u64 {
         (self.unused_by_index() / 16).min(64 * MIB)
     }

@@ -21,8 +21,8 @@ impl Name {
     }
 }
 
-/// What never changes about an object. It holds nothing in the index, which may since have
-/// dropped the object.
+/// A copy of an object's fixed fields. It is not a reference: the index may drop the object at any
+/// time.
 #[derive(Clone, Copy)]
 pub(crate) struct Object {
     pub(crate) name: Name,
@@ -52,7 +52,7 @@ impl Object {
 
 /// A chunk that has had data in a segment. Listing them lets eviction work without the disk.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Member {
+pub(crate) struct ChunkRef {
     pub(crate) slot: u32,
     pub(crate) chunk: u32,
 }

@@ -60,7 +60,7 @@ impl<D: Disk> Parts<D> {
         let write_budget = new_arc(WriteBudget::new(
             &metrics,
             settings.write_budget,
-            state.spending,
+            state.budget_use,
         )?)?;
         let policy = Policy::new(&memory, &write_budget)?;
         let segments = Segments::new(secret, &ids, &memory, &policy)?;

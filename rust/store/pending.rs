@@ -36,7 +36,8 @@ impl Pending {
         })
     }
 
-    /// Has a commit follow a change, which must already be where the writer will find it.
+    /// Schedules a commit for a change of so many bytes. The change must be visible to the writer
+    /// already.
     pub(crate) fn mark_dirty(&self, bytes: u64) {
         self.uncommitted.add(bytes);
         if self.dirty_since.cmpxchg(0, now(), Full).is_ok() {
@@ -52,7 +53,7 @@ impl Pending {
         Some(self.dirty_since.load(Acquire)).filter(|&since| since != 0)
     }
 
-    /// Returns the bytes that the commit covers. A change that misses it asks for another.
+    /// Returns the bytes that the commit covers. Any later change schedules another commit.
     pub(crate) fn begin_commit(&self) -> u64 {
         self.dirty_since.xchg(0, Full);
         self.uncommitted.get()

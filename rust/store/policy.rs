@@ -48,16 +48,17 @@ use buffers::{Buffer, Buffers, Flag};
 use core::ops::Range;
 use history::History;
 use model::Model;
-use rules::{Outcome, Rules, SharedRules};
-use types::{Access, Declined, Lane, Room, BUDGET_RESERVE_SHARE};
+use rules::{ReadKind, Rules, SharedRules};
+use types::{Access, Declined, Lane, Room, BUDGET_LAST_PART};
 use visit::Visit;
 use volume::VolumePolicy;
 use volumes::{Limited, Placed, VolumePolicies};
 
-/// A buffer may keep this part of the cache, or of the write budget, from the model.
+/// The rules are made anew once a buffer's events cover this fraction of the cache, or of the write
+/// budget.
 const SLACK_SHARE: u64 = 256 * SHARDS as u64;
 
-/// What right some data has to be stored, whatever its history.
+/// Why some data must be stored and kept, whatever its history.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Claim {
     None,
@@ -98,7 +99,7 @@ fn shard_of(access: &Access) -> u64 {
 /// What has happened to a chunk, other than a hit.
 #[derive(Clone, Copy)]
 enum Event {
-    /// Of so many bytes.
+    /// With its length in bytes.
     Miss(Visit, u32),
     /// With the id of its volume.
     Stored(Placed, u64),
@@ -110,7 +111,7 @@ enum Event {
 
 struct Models {
     cache: Model,
-    /// That of all the shards' histories.
+    /// The memory that all the histories take.
     history_memory: usize,
     volumes: VolumePolicies,
 }
@@ -122,7 +123,7 @@ impl Models {
 
     fn fit(&mut self, history: &mut History) -> bool {
         self.history_memory -= history.memory();
-        let has_changed = history.fit(self.cache.demand().divide(SHARDS));
+        let has_changed = history.fit(self.cache.sizing().divide(SHARDS));
         self.history_memory += history.memory();
         has_changed
     }
@@ -138,7 +139,7 @@ impl Models {
                 Event::Released { segment, bytes } => self.cache.released(segment, bytes),
             }
         }
-        // Misses that are declined give the writer no cause to do this in time.
+        // The writer does this too, but declined misses do not wake it.
         self.fit(history);
     }
 
@@ -168,7 +169,7 @@ pub(crate) struct Policy {
     hits: Buffers<Placed>,
     rules: SharedRules,
     are_rules_stale: Flag,
-    /// The bytes of events that make them stale.
+    /// The rules are stale once a buffer's events cover this many bytes.
     slack: Atomic<u64>,
 }
 
@@ -194,7 +195,7 @@ impl Policy {
         })
     }
 
-    /// Runs `action` on the cache's model, once that has learnt all so far.
+    /// Runs `action` on the cache's model, after passing it all buffered events.
     pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Model) -> T) -> T {
         self.with_all(|models| action(&mut models.cache))
     }
@@ -278,9 +279,9 @@ impl Policy {
         bytes: Range<u64>,
         claim: Claim,
     ) -> Result<(), Declined> {
-        judge_each(name, bytes, claim != Claim::None, |access, outcome| {
+        judge_each(name, bytes, claim != Claim::None, |access, kind| {
             let proof = self.rules(&access).proof;
-            let visit = proof.record(&mut self.histories.lock(shard_of(&access)), access, outcome);
+            let visit = proof.record(&mut self.histories.lock(shard_of(&access)), access, kind);
             self.note_event(&access, Event::Miss(visit, access.bytes));
             self.rules(&access).lane_for(&visit)
         })
@@ -295,8 +296,8 @@ impl Policy {
         claim: Claim,
     ) -> Option<Result<(), Declined>> {
         self.with_volume(limited, |own| {
-            judge_each(name, bytes, claim == Claim::Pin, |access, outcome| {
-                own.miss(access, outcome)
+            judge_each(name, bytes, claim == Claim::Pin, |access, kind| {
+                own.miss(access, kind)
             })
         })
     }
@@ -314,8 +315,9 @@ impl Policy {
             limited.and_then(|limited| self.with_volume(limited, |own| own.placement(access)));
         let (own, rules) = (own.unwrap_or(Ok(Lane::Main))?, self.rules(&access));
         let history = &mut self.histories.lock(shard_of(&access));
-        // The history is lossy, and a warm can end before its fills come. So both are asked.
-        if claim != Claim::None || rules.was_insisted(history, access) {
+        // The history can forget a claim, and a warm can end before its fills come. So either
+        // counts.
+        if claim != Claim::None || rules.was_claimed(history, access) {
             return Ok((own, false));
         }
         // Data goes on probation if either policy says so.
@@ -323,10 +325,10 @@ impl Policy {
             (Lane::Main, lane) => lane,
             (Lane::Probation, _) => own,
         };
-        // Only choices in the last part of the budget count. Far from it, its lock is spared.
+        // Only choices in the last part of the budget count. Before that, its lock is not taken.
         let budget = self.write_budget.limit();
         let left = rules.budget.of(budget).saturating_sub(access.bytes.into());
-        Ok((lane, left <= budget / BUDGET_RESERVE_SHARE * 2))
+        Ok((lane, left <= budget / BUDGET_LAST_PART * 2))
     }
 
     /// Whether to copy an extent out of its segment, which is the victim.
@@ -411,7 +413,7 @@ impl Policy {
         });
     }
 
-    /// Drops the policies of the volumes whose numbers `keep` does not hold for.
+    /// Drops each volume's policy unless `keep` returns true for the volume's number.
     pub(crate) fn retain_volumes(&self, keep: impl Fn(u16) -> bool) {
         self.with_all(|Models { volumes, .. }| {
             for number in volumes.numbers().filter(|&number| !keep(number)) {
@@ -425,14 +427,14 @@ impl Policy {
 fn judge_each(
     name: &Name,
     bytes: Range<u64>,
-    insists: bool,
-    mut judge: impl FnMut(Access, Outcome) -> Result<Lane, Declined>,
+    has_claim: bool,
+    mut judge: impl FnMut(Access, ReadKind) -> Result<Lane, Declined>,
 ) -> Result<(), Declined> {
-    let outcome = if insists {
-        Outcome::Insisted
+    let kind = if has_claim {
+        ReadKind::Claimed
     } else {
-        Outcome::Miss
+        ReadKind::Miss
     };
-    let verdicts = by_chunk(bytes).map(|part| judge(access(name, &part), outcome).map(drop));
+    let verdicts = by_chunk(bytes).map(|part| judge(access(name, &part), kind).map(drop));
     verdicts.fold(Err(Declined::Unwanted), Result::or)
 }

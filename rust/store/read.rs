@@ -13,7 +13,7 @@ use super::{
     error::{ReadError, Wait},
     extent::{blocks_of, by_chunk},
     fill,
-    health::Sender,
+    health::Submitter,
     log::{affinity, Destination},
     metrics::Count,
     object::Object,
@@ -24,7 +24,8 @@ use crate::platform::{now, prelude::*};
 use core::ops::Range;
 use run::Run;
 
-/// A read is stored again in order if it gathered this many runs, this short on average.
+/// A read's data is stored again in order if it took at least `SCATTERED_RUNS` runs, of at most
+/// `SCATTERED_RUN_LEN` bytes on average.
 const SCATTERED_RUNS: usize = 3;
 const SCATTERED_RUN_LEN: usize = 32 << 10;
 /// Shorter reads are as likely to be random ones, which would be stored again and again.
@@ -35,7 +36,7 @@ pub(crate) trait PartsRef<D: Disk>: Clone + Send + 'static {
     fn parts(&self) -> &Parts<D>;
 }
 
-/// Is told once how a hit went, and when it ended.
+/// The callback that gets a hit's result and the time at which it ended.
 pub(crate) trait Done<D: Disk, H>:
     FnMut(&H, &mut D::Pages, Result<(), ReadError>, u64) + Send + 'static
 {
@@ -48,20 +49,20 @@ impl<D: Disk, H, C> Done<D, H> for C where
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
-    /// With the caller.
+    /// Still in the caller's task.
     Started,
     /// Handed to a worker.
     Deferred,
-    /// With the disk, from a thread that could or could not wait.
+    /// Direct reads are under way. The value says whether their submission was allowed to block.
     Transferring(Wait),
 }
 
 impl Step {
-    fn sender(self) -> Option<Sender> {
+    fn submitter(self) -> Option<Submitter> {
         match self {
             Self::Started => None,
-            Self::Transferring(Wait::Never) => Some(Sender::Reader),
-            Self::Deferred | Self::Transferring(Wait::Allowed) => Some(Sender::Cache),
+            Self::Transferring(Wait::Never) => Some(Submitter::Reader),
+            Self::Deferred | Self::Transferring(Wait::Allowed) => Some(Submitter::Cache),
         }
     }
 }
@@ -136,14 +137,15 @@ impl<D: Disk, H: PartsRef<D>, C: Done<D, H>> Read<D, H, C> {
         Ok(transfers)
     }
 
-    /// Marks the read as out of the caller's hands, and returns a handle to send it on with.
+    /// Enters a step, and counts the read as under way for the detection of stalls. Returns a
+    /// second handle, as the read itself is about to be moved.
     fn hand_over(&mut self, step: Step) -> H {
-        let (health, old) = (&self.handle.parts().health, self.step.sender());
+        let (health, old) = (&self.handle.parts().health, self.step.submitter());
         self.step = step;
-        if let Some(sender) = step.sender().filter(|&sender| Some(sender) != old) {
-            let first = self.direct_runs().find(|_| sender == Sender::Reader);
+        if let Some(submitter) = step.submitter().filter(|&submitter| Some(submitter) != old) {
+            let first = self.direct_runs().find(|_| submitter == Submitter::Reader);
             let began = old.map_or(self.started, |_| now());
-            health.read_began(sender, first.map(Run::address), began);
+            health.read_began(submitter, first.map(Run::address), began);
             if let Some(old) = old {
                 health.read_left(old);
             }
@@ -251,8 +253,8 @@ impl<D: Disk, H: PartsRef<D>, C: Done<D, H>> Read<D, H, C> {
             beyond => Ok(pages.zero(len, beyond)?),
         });
         let ended = now();
-        if let Some(sender) = self.step.sender() {
-            self.handle.parts().health.read_ended(sender, ended);
+        if let Some(submitter) = self.step.submitter() {
+            self.handle.parts().health.read_ended(submitter, ended);
         }
         (self.done)(&self.handle, &mut pages, result, ended);
     }

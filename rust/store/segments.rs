@@ -2,8 +2,8 @@
 
 //! The table of segments, and the *clean* ones: those that have a file and wait for a log to fill them.
 
+mod chunks;
 pub(crate) mod file;
-mod members;
 pub(crate) mod segment;
 
 use super::{
@@ -173,7 +173,7 @@ impl<F> Segments<F> {
         Ok(segment)
     }
 
-    /// How many segments have been started that could have been clean ones.
+    /// How many segments the logs have started, other than the carry log.
     pub(crate) fn started(&self) -> u64 {
         self.started.load(Relaxed)
     }

@@ -39,7 +39,7 @@ impl<D: Disk> Stored<'_, D> {
         self.parts.index.is_current(self.object)
     }
 
-    /// Has it count as read now, for its volume's `max_age`.
+    /// Marks the object as read, for its volume's `max_age`.
     pub(crate) fn note_read(&self) {
         self.parts.index.set_read(self.object, true);
     }

@@ -6,7 +6,7 @@
 //! keeps what the file has yet to get. Its locks nest in this order:
 //!
 //! 1. the shard of a name, under which all entries with that name come and go
-//! 2. the intake of a log
+//! 2. the free slots and new records of one log
 //! 3. the free slots, the only lock that all threads share
 //! 4. the shard of a slot
 
@@ -37,10 +37,10 @@ use slots::{Named, Shard, Slots, NONE};
 /// An encoded record of an object or a pin.
 pub(crate) type Record = [u8; ObjectRecord::SIZE];
 
-/// The intake for all that is not a fill. Its records are written last.
-pub(crate) const UPKEEP: u32 = MAX_LOGS;
-/// An intake takes this part of the table at a time, and at most so many slots.
-const INTAKE_SHARE: u32 = 1024;
+/// Stands for a log in changes that are not fills. Their records are written last.
+pub(crate) const NO_LOG: u32 = MAX_LOGS;
+/// A log takes this fraction of the table's slots at a time, and at most `MOST_AT_ONCE`.
+const REFILL_SHARE: u32 = 1024;
 const MOST_AT_ONCE: u32 = 64;
 
 /// What a commit writes to a table's file: the records in order, and then the clearings.
@@ -53,13 +53,13 @@ pub(crate) struct Changes {
 /// The free slots that one log has taken, and the records that it has added since the last commit.
 #[derive(Default)]
 #[repr(align(64))]
-pub(crate) struct Intake {
+pub(crate) struct PerLog {
     /// The last is used first.
     slots: Vec<u32>,
     records: Vec<(u32, Record)>,
 }
 
-impl Intake {
+impl PerLog {
     fn memory(&self) -> usize {
         vector_footprint(&self.records)
     }
@@ -68,12 +68,12 @@ impl Intake {
 /// Makes a [`Table`]. It is a macro so that each table's locks have lockdep classes of their own.
 macro_rules! new_table {
     ($memory:expr, $pending:expr) => {{
-        use $crate::store::table::{buckets::Buckets, free::Free, slots::Shard, Intake, Table};
+        use $crate::store::table::{buckets::Buckets, free::Free, slots::Shard, PerLog, Table};
         Table::new(
             $memory,
             $pending,
             new_shards!(Buckets::new())?,
-            new_shards!(Intake::default())?,
+            new_shards!(PerLog::default())?,
             new_mutex!(Free::new())?,
             new_shards!(Shard::new())?,
         )
@@ -85,7 +85,7 @@ pub(crate) struct Table<E> {
     memory: Arc<Memory>,
     pending: Arc<Pending>,
     names: Shards<Buckets>,
-    intakes: Shards<Intake>,
+    per_log: Shards<PerLog>,
     free: Mutex<Free>,
     slots: Slots<E>,
     limit: Atomic<u32>,
@@ -108,7 +108,7 @@ impl<E: Named> Table<E> {
         memory: &Arc<Memory>,
         pending: &Arc<Pending>,
         names: Shards<Buckets>,
-        intakes: Shards<Intake>,
+        per_log: Shards<PerLog>,
         free: Mutex<Free>,
         slots: Shards<Shard<E>>,
     ) -> Self {
@@ -116,7 +116,7 @@ impl<E: Named> Table<E> {
             memory: memory.clone(),
             pending: pending.clone(),
             names,
-            intakes,
+            per_log,
             free,
             slots: Slots::new(memory, slots),
             limit: Atomic::new(0),
@@ -153,10 +153,10 @@ impl<E: Named> Table<E> {
     pub(crate) fn with_name<T>(
         &self,
         name: Name,
-        action: impl FnOnce(&mut Namesakes<'_, E>) -> T,
+        action: impl FnOnce(&mut NameLock<'_, E>) -> T,
     ) -> T {
         self.with_buckets(name.0, |buckets| {
-            action(&mut Namesakes {
+            action(&mut NameLock {
                 table: self,
                 buckets,
                 name,
@@ -168,8 +168,8 @@ impl<E: Named> Table<E> {
         (self.memory.index).track(&mut *self.names.lock(shard), Buckets::memory, action)
     }
 
-    fn with_intake<T>(&self, log: u32, action: impl FnOnce(&mut Intake) -> T) -> T {
-        (self.memory.index).track(&mut *self.intakes.lock(log.into()), Intake::memory, action)
+    fn with_log<T>(&self, log: u32, action: impl FnOnce(&mut PerLog) -> T) -> T {
+        (self.memory.index).track(&mut *self.per_log.lock(log.into()), PerLog::memory, action)
     }
 
     /// Has `place` fill a free slot and return its record. Returns the slot, if there was one.
@@ -178,30 +178,30 @@ impl<E: Named> Table<E> {
         log: u32,
         place: impl FnOnce(u32) -> Result<Record, X>,
     ) -> Result<Option<u32>, X> {
-        self.with_intake(log, |intake| {
-            if intake.slots.is_empty() {
-                let count = (self.slots.len() / INTAKE_SHARE).clamp(1, MOST_AT_ONCE) as usize;
-                intake.slots.reserve(count)?;
+        self.with_log(log, |own| {
+            if own.slots.is_empty() {
+                let count = (self.slots.len() / REFILL_SHARE).clamp(1, MOST_AT_ONCE) as usize;
+                own.slots.reserve(count)?;
                 let free = &mut *self.free.lock();
-                while intake.slots.len() < count {
+                while own.slots.len() < count {
                     let Some(slot) = free.take(&self.slots)? else {
                         break;
                     };
-                    intake.slots.push(slot)?;
+                    own.slots.push(slot)?;
                 }
-                intake.slots.reverse();
+                own.slots.reverse();
             }
-            let Some(&slot) = intake.slots.last() else {
+            let Some(&slot) = own.slots.last() else {
                 return Ok(None);
             };
-            intake.records.reserve(1)?;
-            self.queue(intake, slot, place(slot)?)?;
-            Ok(intake.slots.pop())
+            own.records.reserve(1)?;
+            self.queue(own, slot, place(slot)?)?;
+            Ok(own.slots.pop())
         })
     }
 
-    fn queue(&self, intake: &mut Intake, slot: u32, record: Record) -> Result<(), AllocError> {
-        intake.records.push((slot, record))?;
+    fn queue(&self, own: &mut PerLog, slot: u32, record: Record) -> Result<(), AllocError> {
+        own.records.push((slot, record))?;
         self.counts.unwritten.add(1);
         self.pending.mark_dirty(record.len() as u64);
         if self.unwritten_records() == self.memory.shares().unwritten_records() / 2 {
@@ -245,9 +245,9 @@ impl<E: Named> Table<E> {
                 cond_resched();
             }
         }
-        for log in 0..=UPKEEP {
+        for log in 0..=NO_LOG {
             changes.records.reserve(1)?;
-            let records = self.with_intake(log, |intake| core::mem::take(&mut intake.records));
+            let records = self.with_log(log, |own| core::mem::take(&mut own.records));
             self.counts.unwritten.sub(records.len() as u64);
             if !records.is_empty() {
                 changes.records.push(records)?;
@@ -257,7 +257,7 @@ impl<E: Named> Table<E> {
     }
 
     /// Makes some sorted slots available, which are empty and have no record on the disk.
-    pub(crate) fn release(&self, slots: &[u32]) {
+    pub(crate) fn free_slots(&self, slots: &[u32]) {
         // In reverse, so that they are reused in order and their records written together.
         for some in slots.rchunks(1024) {
             let free = &mut *self.free.lock();
@@ -269,17 +269,18 @@ impl<E: Named> Table<E> {
     pub(crate) fn set_limit(&self, limit: u32) -> bool {
         let limit = self.free.lock().set_limit(&self.slots, limit);
         self.limit.store(limit, Relaxed);
-        while self.free.lock().sift_one(&self.slots) {
+        while self.free.lock().check_one(&self.slots) {
             cond_resched();
         }
-        for log in 0..=UPKEEP {
-            self.with_intake(log, |intake| intake.slots.retain(|slot| *slot < limit));
+        for log in 0..=NO_LOG {
+            self.with_log(log, |own| own.slots.retain(|slot| *slot < limit));
         }
         self.slots.len() > limit
     }
 
-    /// Takes away the slots beyond the limit, which must be empty. The next commit cuts the file.
-    pub(crate) fn cut(&self) {
+    /// Takes away the slots beyond the limit, which must be empty. The next commit truncates the
+    /// file.
+    pub(crate) fn truncate(&self) {
         let limit = self.limit();
         for shard in 0..SHARDS as u64 {
             let mut list = self.with_buckets(shard, |buckets| buckets.cleared.take());
@@ -294,13 +295,13 @@ impl<E: Named> Table<E> {
                 cond_resched();
             }
         }
-        for log in 0..=UPKEEP {
-            self.with_intake(log, |intake| {
-                let before = intake.records.len();
-                intake.records.retain(|(slot, _)| *slot < limit);
+        for log in 0..=NO_LOG {
+            self.with_log(log, |own| {
+                let before = own.records.len();
+                own.records.retain(|(slot, _)| *slot < limit);
                 self.counts
                     .unwritten
-                    .sub((before - intake.records.len()) as u64);
+                    .sub((before - own.records.len()) as u64);
             });
         }
         self.slots.shrink_to(limit);
@@ -359,7 +360,7 @@ impl<E: Named> Table<E> {
         })
     }
 
-    /// Has the record of an empty slot cleared, which was not loaded.
+    /// Has the next commit clear the record of a slot whose entry was not loaded.
     pub(crate) fn discard_record(&self, slot: u32) {
         self.with_buckets(slot.into(), |buckets| self.clear(buckets, slot));
     }
@@ -374,12 +375,12 @@ impl<E: Named> Table<E> {
     pub(crate) fn end_loading(&self, end: u32) {
         let limit = self.limit();
         if self.set_limit(end) {
-            self.cut();
+            self.truncate();
         }
         self.set_limit(limit);
     }
 
-    /// Those of some `slots` whose entries are `chosen`, or have a namesake further on in their
+    /// The `slots` whose entries are `chosen`, or have the same name as a later entry in their
     /// bucket. No entry may come or go meanwhile.
     pub(crate) fn select(
         &self,
@@ -415,13 +416,13 @@ impl<E: Named> Table<E> {
 }
 
 /// The entries that have one name, under their lock.
-pub(crate) struct Namesakes<'a, E> {
+pub(crate) struct NameLock<'a, E> {
     table: &'a Table<E>,
     buckets: &'a mut Buckets,
     name: Name,
 }
 
-impl<E: Named> Namesakes<'_, E> {
+impl<E: Named> NameLock<'_, E> {
     /// Passes each to `action`, until it returns something.
     pub(crate) fn find<T>(&mut self, action: impl FnMut(u32, &mut E) -> Option<T>) -> Option<T> {
         self.buckets.find(&self.table.slots, self.name, action)
@@ -470,7 +471,7 @@ impl<E: Named> Namesakes<'_, E> {
         encode: impl FnOnce(u32) -> Result<Record, X>,
     ) -> Result<Option<u32>, X> {
         let table = self.table;
-        table.use_slot(UPKEEP, |slot| {
+        table.use_slot(NO_LOG, |slot| {
             let record = encode(slot)?;
             // The memory comes first, so that a failure loses nothing.
             self.occupy(slot)?;
@@ -484,7 +485,7 @@ impl<E: Named> Namesakes<'_, E> {
 
     /// Has the record of the entry in a slot written again.
     pub(crate) fn rewrite(&mut self, slot: u32, record: Record) -> Result<(), AllocError> {
-        (self.table).with_intake(UPKEEP, |intake| self.table.queue(intake, slot, record))
+        (self.table).with_log(NO_LOG, |own| self.table.queue(own, slot, record))
     }
 
     /// Removes the entry in a slot if `release` returns something, in one step with that.
@@ -505,7 +506,7 @@ impl<E: Named> Namesakes<'_, E> {
         Some(removed)
     }
 
-    /// Gives [`UPKEEP`] the slot that was emptied last, without a commit. A blank record takes the
+    /// Gives [`NO_LOG`] the slot that was emptied last, without a commit. A blank record takes the
     /// place of its clearing, which would come after the next entry's record.
     pub(crate) fn reuse_cleared(&mut self) -> Result<(), AllocError> {
         let table = self.table;
@@ -517,12 +518,12 @@ impl<E: Named> Namesakes<'_, E> {
         else {
             return Ok(());
         };
-        table.with_intake(UPKEEP, |intake| {
-            intake.slots.reserve(1)?;
-            table.queue(intake, slot, [0; size_of::<Record>()])?;
+        table.with_log(NO_LOG, |own| {
+            own.slots.reserve(1)?;
+            table.queue(own, slot, [0; size_of::<Record>()])?;
             self.buckets.cleared.pop(&table.slots);
             table.counts.cleared.sub(1);
-            intake.slots.push(slot)
+            own.slots.push(slot)
         })
     }
 }

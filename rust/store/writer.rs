@@ -7,10 +7,9 @@
 //! `output`, which calls `open_segment` and `files`.
 
 mod carry;
+mod clean_target;
 mod commit;
 mod copies;
-mod cut;
-mod demand;
 mod expiry;
 mod files;
 mod freeze;
@@ -21,6 +20,7 @@ mod progress;
 mod recency;
 mod reclaim;
 mod recover;
+mod shrink;
 mod superblock;
 mod table_file;
 mod trim;
@@ -37,8 +37,8 @@ use super::{
     parts::Parts,
 };
 use crate::platform::{cond_resched, now, prelude::*, random, SECOND};
+use clean_target::CleanTarget;
 use commit::Committer;
-use demand::Demand;
 use expiry::Expiry;
 use files::Files;
 use output::Output;
@@ -57,7 +57,7 @@ pub(crate) struct Writer<D: Disk> {
     output: Output<D>,
     committer: Committer,
     superblock: SuperblockFiles,
-    demand: Demand,
+    clean_target: CleanTarget,
     expiry: Expiry,
     on_cull: fn(),
     /// The superblock is still that of version 1, whose objects say which files are pinned.
@@ -97,12 +97,12 @@ impl<D: Disk> Writer<D> {
     /// the kernel's small stack.
     #[inline(never)]
     fn from_superblock(disk: D, settings: Settings, on_cull: fn()) -> Result<Box<Self>> {
-        let head = copies::read_superblock(&disk)?;
+        let found = copies::read_superblock(&disk)?;
         let secret =
-            (head.as_ref()).map_or_else(|| Secret(random()), |head| head.superblock.secret);
-        let state = head.as_ref().map_or(State::NEW, |head| head.state);
-        let is_saved = match &head {
-            Some(head) => head.is_in_order,
+            (found.as_ref()).map_or_else(|| Secret(random()), |found| found.superblock.secret);
+        let state = found.as_ref().map_or(State::NEW, |found| found.state);
+        let is_saved = match &found {
+            Some(found) => found.is_in_order,
             // The writer tries again when there is space.
             None => match copies::write_superblock(&disk, secret, &state, &[]) {
                 Err(error) if is_for_want_of_space(error) => false,
@@ -110,7 +110,7 @@ impl<D: Disk> Writer<D> {
             },
         };
         let store = Parts::new(disk, secret, settings, &state)?;
-        let is_converting = head.is_some_and(|head| head.superblock.version == 1);
+        let is_converting = found.is_some_and(|found| found.superblock.version == 1);
         Self::new(store, &state, is_saved, is_converting, on_cull)
     }
 
@@ -127,7 +127,7 @@ impl<D: Disk> Writer<D> {
             output: Output::new(&store),
             committer: Committer::new(),
             superblock: SuperblockFiles::new(state, is_saved),
-            demand: Demand::default(),
+            clean_target: CleanTarget::default(),
             expiry: Expiry::default(),
             store,
             on_cull,
@@ -171,7 +171,7 @@ impl<D: Disk> Writer<D> {
         }
     }
 
-    /// Saves all that only memory knows.
+    /// Commits, and also saves the times of use, the write budget and the order of eviction.
     pub(crate) fn close(&mut self) {
         self.step(true);
         if self.store.health.is_failing() {
@@ -208,13 +208,13 @@ impl<D: Disk> Writer<D> {
         Some(wake.min(next_watch))
     }
 
-    /// Finds out whether the disk is why readers' reads are late, and returns when to look again.
+    /// If direct reads are late, tests the disk with a read of its own. Returns when to look again.
     fn watch_reads(&self) -> u64 {
         let health = &self.store.health;
         health.probe_if_due(|address| {
             let segment = self.store.segments.get(address.segment);
             if let Some(file) = segment.and_then(|segment| segment.handle()) {
-                // An error is an answer too.
+                // Even an error shows that the disk is not stalled.
                 _ = health.watch(|| file.read(address.position.into(), BLOCK as usize));
             }
         })
@@ -241,8 +241,8 @@ impl<D: Disk> Writer<D> {
         }
     }
 
-    /// Stops using the segment file that a write has failed on, unless other writes fail too. Saving
-    /// that is the test.
+    /// Adds the segment file that a write has failed on to the superblock's list of bad ones.
+    /// Returns `false` if that cannot be done, as when the whole disk is failing.
     fn set_aside_suspect(&mut self) -> bool {
         let Some(number) = self.store.health.take_suspect() else {
             return false;
@@ -310,11 +310,11 @@ impl<D: Disk> Writer<D> {
         if is_idle {
             self.output.close_files(&mut self.files);
         }
-        let was_blocked = self.reclaim().unblock()?;
+        let was_blocked = self.reclaim().provide_files()?;
         store.logs.check_writes()?;
-        let wanted = (self.demand).wanted(store.segments.started(), store.limits.width());
+        let wanted = (self.clean_target).wanted(store.segments.started(), store.limits.most_open());
         if !is_idle && !self.reclaim().prepare_clean(wanted)? {
-            self.demand.refuse();
+            self.clean_target.refuse();
         }
         if was_blocked | self.expiry.step(&store)? {
             return Ok(0);
@@ -330,8 +330,8 @@ impl<D: Disk> Writer<D> {
         self.files.publish();
         self.store.logs.fit_count();
         let (mut reclaim, committer) = self.split();
-        let were_cut = cut::cut_tables(committer, &mut reclaim)?;
-        if were_cut | self.expiry.plan(&self.store, false)? {
+        let have_shrunk = shrink::shrink_tables(committer, &mut reclaim)?;
+        if have_shrunk | self.expiry.plan(&self.store, false)? {
             self.commit()?;
         }
         trim::trim_volumes(&self.store)?;
@@ -341,7 +341,7 @@ impl<D: Disk> Writer<D> {
         self.reclaim().restore_headroom()?;
         self.reclaim().tidy()?;
         self.store.volumes.tidy(false);
-        (self.files).judge_room(index_has_room, self.output.has_open_segment());
+        (self.files).update_conditions(index_has_room, self.output.has_open_segment());
         self.files.publish();
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 //! Parts of segments in memory, in shards. Readers who need the same part share one load.
 
-use super::list::{Buffer, Found, List, LoadId, LARGEST, SMALL};
+use super::ranges::{Buffer, LoadId, Loaded, Ranges, LARGEST, SMALL};
 use crate::platform::{
     atomic::{Atomic, Relaxed},
     cond_resched,
@@ -18,26 +18,26 @@ use crate::store::{
 use core::ops::Range;
 
 #[repr(align(64))]
-struct Lists {
+struct Shard {
     /// By sequence number.
-    lists: Vec<List>,
+    lists: Vec<Ranges>,
     /// The list that was swept last.
     hand: usize,
 }
 
-impl Lists {
+impl Shard {
     fn search(&self, sequence: u64) -> Result<usize, usize> {
         (self.lists).binary_search_by_key(&sequence, |list| list.sequence)
     }
 
-    fn get(&mut self, sequence: u64) -> Option<&mut List> {
+    fn get(&mut self, sequence: u64) -> Option<&mut Ranges> {
         let index = self.search(sequence).ok()?;
         self.lists.get_mut(index)
     }
 
-    fn get_or_add<F>(&mut self, segment: &Segment<F>) -> Result<&mut List, AllocError> {
+    fn get_or_add<F>(&mut self, segment: &Segment<F>) -> Result<&mut Ranges, AllocError> {
         if let Err(index) = self.search(segment.sequence) {
-            let list = List::new(segment.sequence, segment.geometry.data_start());
+            let list = Ranges::new(segment.sequence, segment.geometry.data_start());
             self.lists.insert(index, list)?;
         }
         self.get(segment.sequence).ok_or(AllocError)
@@ -63,7 +63,7 @@ impl Lists {
 pub(crate) struct BlockCache {
     memory: Arc<Memory>,
     /// By segment number. Their waiters are woken when a load ends.
-    shards: Shards<Lists>,
+    shards: Shards<Shard>,
     loads: Atomic<LoadId>,
     /// The shard to sweep next.
     hand: Atomic<u64>,
@@ -71,7 +71,7 @@ pub(crate) struct BlockCache {
 
 impl BlockCache {
     pub(crate) fn new(memory: &Arc<Memory>) -> Result<Arc<Self>, AllocError> {
-        let shards = new_shards!(Lists {
+        let shards = new_shards!(Shard {
             lists: Vec::new(),
             hand: 0,
         })?;
@@ -97,10 +97,10 @@ impl BlockCache {
         wanted: &Range<u32>,
         (least, end): (Range<u32>, u32),
         wait: Wait,
-    ) -> Result<Found, ReadError> {
+    ) -> Result<Loaded, ReadError> {
         let (shard, sequence, position) = (segment.number.into(), segment.sequence, wanted.start);
-        let serve = |lists: &mut Lists| lists.get(sequence)?.serve(wanted);
-        let load_at = |lists: &mut Lists| lists.get(sequence)?.load_at(position);
+        let serve = |lists: &mut Shard| lists.get(sequence)?.serve(wanted);
+        let load_at = |lists: &mut Shard| lists.get(sequence)?.load_at(position);
         if let Some(found) = serve(&mut self.shards.lock(shard)) {
             return Ok(found);
         }
@@ -126,7 +126,7 @@ impl BlockCache {
             list.end(id, position, buffer.as_ref().ok().cloned());
         }
         self.shards.notify_all(shard);
-        let own = Found {
+        let own = Loaded {
             start: range.start,
             buffer: buffer?,
             next: None,
@@ -141,7 +141,7 @@ impl BlockCache {
     /// call this: under memory pressure, queued work can be behind the one who waits for it.
     fn begin(
         &self,
-        list: &mut List,
+        list: &mut Ranges,
         id: LoadId,
         position: u32,
         least: Range<u32>,
@@ -151,7 +151,7 @@ impl BlockCache {
         let (ahead, readers) = list.read_ahead(id, position).unwrap_or_default();
         // With many readers each gets less, or they would push out each other's before its use.
         let share = memory.blocks_limit() / 4 * 3 / readers.max(1);
-        let leads = ahead == LARGEST && share >= 2 * u64::from(LARGEST);
+        let prefetches_next = ahead == LARGEST && share >= 2 * u64::from(LARGEST);
         let ahead = share.min(ahead.into()) as u32 / BLOCK * BLOCK;
         let mut range = least.start..end.min(least.end.max(least.start + ahead));
         // After a failed load, another reader may be trying again. This one then reads for itself.
@@ -167,7 +167,7 @@ impl BlockCache {
         });
         let charge = charge.ok_or(AllocError)?;
         if is_shared {
-            list.begin(id, range.clone(), leads)?;
+            list.begin(id, range.clone(), prefetches_next)?;
         }
         Ok((range, charge))
     }

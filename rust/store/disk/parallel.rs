@@ -11,7 +11,7 @@ struct Outcomes<R> {
     missing: usize,
 }
 
-struct Gathering<R> {
+struct Completion<R> {
     outcomes: Mutex<Outcomes<R>>,
     complete: Condvar,
 }
@@ -20,19 +20,19 @@ struct Work<T, R> {
     input: T,
     function: fn(T) -> Result<R>,
     index: usize,
-    gathering: Arc<Gathering<R>>,
+    completion: Arc<Completion<R>>,
 }
 
 impl<T, R> Work<T, R> {
     fn run(self) {
         let result = (self.function)(self.input);
-        let mut outcomes = self.gathering.outcomes.lock();
+        let mut outcomes = self.completion.outcomes.lock();
         if let Some(place) = outcomes.results.get_mut(self.index) {
             *place = result;
         }
         outcomes.missing -= 1;
         if outcomes.missing == 0 {
-            self.gathering.complete.notify_all();
+            self.completion.complete.notify_all();
         }
     }
 }
@@ -54,7 +54,7 @@ pub(crate) fn map<T: Send + 'static, R: Send + 'static>(
 ) -> Result<Vec<Result<R>>, AllocError> {
     let count = inputs.len();
     let results = collect((0..count).map(|_| Err(EAGAIN)))?;
-    let gathering = new_arc(Gathering {
+    let completion = new_arc(Completion {
         outcomes: new_mutex!(Outcomes {
             results,
             missing: count
@@ -66,7 +66,7 @@ pub(crate) fn map<T: Send + 'static, R: Send + 'static>(
             input,
             function,
             index,
-            gathering: gathering.clone(),
+            completion: completion.clone(),
         };
         // This thread would only wait, so it does the last itself.
         if index + 1 == count {
@@ -78,9 +78,9 @@ pub(crate) fn map<T: Send + 'static, R: Send + 'static>(
             Err((work, ())) => work.run(),
         }
     }
-    let mut outcomes = gathering.outcomes.lock();
+    let mut outcomes = completion.outcomes.lock();
     while outcomes.missing > 0 {
-        outcomes = gathering.complete.wait(outcomes);
+        outcomes = completion.complete.wait(outcomes);
     }
     Ok(core::mem::take(&mut outcomes.results))
 }

@@ -78,7 +78,7 @@ impl Superblock {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct State {
     pub(crate) bad_segments: BadSegments,
-    pub(crate) spending: BudgetUse,
+    pub(crate) budget_use: BudgetUse,
     pub(crate) totals: Totals,
 }
 
@@ -89,7 +89,7 @@ impl State {
     /// That of a new cache.
     pub(crate) const NEW: Self = Self {
         bad_segments: BadSegments::NONE,
-        spending: BudgetUse {
+        budget_use: BudgetUse {
             limit: 0,
             used: 0,
             time: 0,
@@ -108,7 +108,7 @@ impl State {
         for _ in 0..fields.u8()? {
             bad_segments = bad_segments.with(fields.u32()?)?;
         }
-        let spending = BudgetUse {
+        let budget_use = BudgetUse {
             limit: fields.u64()?,
             used: fields.u64()?,
             time: fields.u32()?,
@@ -116,7 +116,7 @@ impl State {
         };
         Some(Self {
             bad_segments,
-            spending,
+            budget_use,
             totals: Totals {
                 hit_bytes: fields.u64()?,
                 hits: fields.u64()?,
@@ -130,10 +130,10 @@ impl State {
             fields.put(&[&[bad.len() as u8]])?;
             (bad.iter()).try_for_each(|number| fields.put(&[&number.to_le_bytes()]))?;
             fields.put(&[
-                &self.spending.limit.to_le_bytes(),
-                &self.spending.used.to_le_bytes(),
-                &self.spending.time.to_le_bytes(),
-                &self.spending.last_part_used.to_le_bytes(),
+                &self.budget_use.limit.to_le_bytes(),
+                &self.budget_use.used.to_le_bytes(),
+                &self.budget_use.time.to_le_bytes(),
+                &self.budget_use.last_part_used.to_le_bytes(),
                 &self.totals.hit_bytes.to_le_bytes(),
                 &self.totals.hits.to_le_bytes(),
             ])

@@ -13,7 +13,7 @@ use crate::store::{
 
 /// What can be switched on and off without allocating.
 #[derive(Clone, Copy)]
-pub(super) struct Marks {
+pub(super) struct Flags {
     /// Whether the file has pins, with room for this version.
     pub(super) pinned: bool,
     /// Whether it was read since its record was last brought up to date.
@@ -23,7 +23,7 @@ pub(super) struct Marks {
 pub(super) struct Details {
     size: u64,
     volume: u16,
-    pub(super) marks: Marks,
+    pub(super) flags: Flags,
     pub(super) extents: ExtentMap,
 }
 
@@ -31,7 +31,7 @@ pub(super) struct Details {
 #[derive(Clone, Copy)]
 struct Packed {
     volume: u16,
-    marks: Marks,
+    flags: Flags,
     /// The number of blocks that are cached, above the bits of the size.
     blocks_and_size: u32,
     segment: u32,
@@ -52,7 +52,7 @@ impl Packed {
         };
         Some(Self {
             volume: details.volume,
-            marks: details.marks,
+            flags: details.flags,
             blocks_and_size: (u32::from(blocks) << Self::SIZE_BITS) | details.size as u32,
             segment,
             position,
@@ -73,7 +73,7 @@ impl Packed {
         Details {
             size: u64::from(self.blocks_and_size) % Object::LARGE,
             volume: self.volume,
-            marks: self.marks,
+            flags: self.flags,
             extents,
         }
     }
@@ -130,7 +130,7 @@ impl Entry {
         let mut details = Details {
             size: object.size,
             volume: object.volume,
-            marks: Marks {
+            flags: Flags {
                 pinned,
                 read: false,
             },
@@ -162,10 +162,10 @@ impl Entry {
         }
     }
 
-    pub(super) fn marks(&mut self) -> &mut Marks {
+    pub(super) fn flags(&mut self) -> &mut Flags {
         match &mut self.body {
-            Body::Packed(packed) => &mut packed.marks,
-            Body::Boxed(details) => &mut details.marks,
+            Body::Packed(packed) => &mut packed.flags,
+            Body::Boxed(details) => &mut details.flags,
         }
     }
 

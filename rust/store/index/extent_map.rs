@@ -23,7 +23,7 @@ pub(crate) struct Leaves {
 }
 
 struct Leaf {
-    /// That of the last extent, so that a search touches the extents of one leaf only.
+    /// The end of the last extent, so that a search touches the extents of one leaf only.
     end: u64,
     extents: Vec<Extent>,
 }

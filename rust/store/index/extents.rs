@@ -3,7 +3,7 @@
 //! Objects' extents, and the sums that must follow them: the cached bytes, each volume's share of
 //! those, and the policy's count of what is live in each segment.
 
-use super::{entry::Entry, extent_map::ExtentMap, numbering::Numbering, objects::Objects};
+use super::{entry::Entry, extent_map::ExtentMap, numbering::VolumeNumbers, objects::Objects};
 use crate::platform::{cond_resched, prelude::*};
 use crate::store::{
     error::Refusal,
@@ -21,7 +21,7 @@ const AT_ONCE: usize = 256;
 
 /// The data that a start has found in a segment.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Found {
+pub(crate) struct Replayed {
     pub(crate) bytes: u32,
     pub(crate) chunks: u32,
     pub(crate) end: u32,
@@ -29,7 +29,7 @@ pub(crate) struct Found {
     pub(crate) volumes: u64,
 }
 
-impl Found {
+impl Replayed {
     pub(crate) fn add(&mut self, more: Self) {
         self.bytes = self.bytes.saturating_add(more.bytes);
         self.chunks = self.chunks.saturating_add(more.chunks);
@@ -41,7 +41,7 @@ impl Found {
 pub(crate) struct Extents {
     objects: Arc<Objects>,
     policy: Arc<Policy>,
-    pub(super) volumes: Numbering,
+    pub(super) volumes: VolumeNumbers,
     cached: Gauge,
     /// The part of that in objects that are marked as pinned.
     pinned: Gauge,
@@ -52,7 +52,7 @@ impl Extents {
         Ok(Self {
             objects: objects.clone(),
             policy: policy.clone(),
-            volumes: Numbering::new()?,
+            volumes: VolumeNumbers::new()?,
             cached: Gauge::new(),
             pinned: Gauge::new(),
         })
@@ -67,8 +67,8 @@ impl Extents {
     }
 
     pub(crate) fn set_pinned(&self, object: &Object, pinned: bool) {
-        self.objects.mark(object, |entry| {
-            if core::mem::replace(&mut entry.marks().pinned, pinned) != pinned {
+        self.objects.with_entry(object, |entry| {
+            if core::mem::replace(&mut entry.flags().pinned, pinned) != pinned {
                 let len = |extent: Extent| u64::from(extent.len(object.size()));
                 let bytes =
                     entry.read(|details| details.extents.within(0..u64::MAX).map(len).sum());
@@ -154,7 +154,7 @@ impl Extents {
         entry: &mut Entry,
         action: impl FnOnce(&mut ExtentMap, bool) -> T,
     ) -> Result<T, Refusal> {
-        let pinned = entry.marks().pinned;
+        let pinned = entry.flags().pinned;
         match entry.change(|extents| action(extents, pinned)) {
             (result, None) => Ok(result),
             (_, Some(lost)) => {
@@ -164,8 +164,8 @@ impl Extents {
         }
     }
 
-    /// Books an extent that is leaving the index, and returns its length. Its shard must be locked,
-    /// or the segment could be evicted and its number reused first.
+    /// Subtracts an extent that is leaving the index from the sums, and returns its length. Its
+    /// shard must be locked, or the segment could be evicted and its number reused first.
     fn release(&self, object: &Object, pinned: bool, extent: Extent) -> u64 {
         let len = extent.len(object.size());
         self.policy.released(object, &extent);
@@ -224,7 +224,7 @@ impl Extents {
         segment: u32,
         geometry: Geometry,
         entries: &[SummaryEntry],
-        found: &mut Found,
+        found: &mut Replayed,
     ) -> Result<(), Refusal> {
         let Some(first) = entries.first() else {
             return Ok(());
@@ -254,7 +254,7 @@ impl Extents {
             }
             run.1 += u64::from(len);
             let chunk = Some((summary.slot, summary.chunk));
-            found.add(Found {
+            found.add(Replayed {
                 bytes: len,
                 chunks: (core::mem::replace(&mut previous, chunk) != chunk).into(),
                 end: summary.position + len,

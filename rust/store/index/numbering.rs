@@ -8,9 +8,9 @@ use crate::platform::{
 };
 use crate::store::tenants::volume::Volume;
 
-pub(crate) struct Numbering(Mutex<Vec<Option<Arc<Volume>>>>);
+pub(crate) struct VolumeNumbers(Mutex<Vec<Option<Arc<Volume>>>>);
 
-impl Numbering {
+impl VolumeNumbers {
     pub(super) fn new() -> Result<Self, AllocError> {
         new_mutex!(Vec::new()).map(Self)
     }

@@ -26,11 +26,11 @@ impl Objects {
     }
 
     pub(super) fn read<T>(&self, object: &Object, action: impl FnOnce(&Details) -> T) -> Option<T> {
-        self.mark(object, |entry| entry.read(action))
+        self.with_entry(object, |entry| entry.read(action))
     }
 
     /// For changes that neither allocate nor free.
-    pub(super) fn mark<T>(
+    pub(super) fn with_entry<T>(
         &self,
         object: &Object,
         action: impl FnOnce(&mut Entry) -> T,

@@ -46,7 +46,7 @@ impl<E> Buffer<E> {
 
 pub(super) struct Buffers<E> {
     buffers: Shards<Buffer<E>>,
-    /// For each. It spares an empty one its lock.
+    /// Whether each buffer has events, so that an empty one need not be locked.
     is_used: Vec<Flag>,
 }
 
@@ -59,8 +59,8 @@ impl<E: Copy> Buffers<E> {
         Ok(Self { buffers, is_used })
     }
 
-    /// Adds an event about so many bytes. Returns the bytes that its buffer is about now, or `None`
-    /// if that is full. Events with the same key stay in their order.
+    /// Adds an event that covers `bytes`. Returns the bytes that all events in its buffer cover, or
+    /// `None` if that is full. Events with the same key stay in their order.
     pub(super) fn push(&self, key: u64, event: E, bytes: u32) -> Option<u64> {
         let buffer = &mut *self.buffers.lock(key);
         (buffer.events.len() < CAPACITY)

@@ -21,8 +21,8 @@ impl WriteCredit {
         self.0 = (self.0.saturating_sub_unsigned(bytes)).max(-((cache / 8) as i64));
     }
 
-    /// How freely they can be spent: without stint from an eighth of the cache on.
-    pub(super) fn means(&self, cache: u64) -> Share {
+    /// The credit as a share of an eighth of the cache, from which on copying is not held back.
+    pub(super) fn affordable(&self, cache: u64) -> Share {
         Share::new(self.0.try_into().unwrap_or(0), cache / 8)
     }
 }

@@ -8,11 +8,11 @@ use super::{
     history::History,
     lru::Lru,
     probation::{Evidence, Probation},
-    rules::{Outcome, Proof, Rules, BURST_SHARE, LOOP_MARGIN},
+    rules::{Proof, ReadKind, Rules, BURST_SHARE, LOOP_MARGIN},
     types::{Access, Lane, Room, Share},
     victims::Victims,
     visit::{Marks, Visit},
-    visits::Demand,
+    visits::Sizing,
 };
 use crate::platform::prelude::*;
 use crate::store::format::Timeline;
@@ -23,11 +23,12 @@ const BURST_SLOWDOWN: u64 = 8;
 /// What may be carried out of the latest victim.
 #[derive(Default)]
 struct Eviction {
-    /// A third of it, so that carrying adds at most half to what is filled.
+    /// The bytes left to carry. It starts at a third of the victim, so carrying adds at most half
+    /// to the writes.
     room: u32,
-    /// All that is live, as the rest is dead space.
+    /// Whether the victim is mostly dead space. All its live data is then carried.
     is_sparse: bool,
-    /// Otherwise, the age that data must be under while writes are plentiful.
+    /// Otherwise only data younger than this is carried. The bar falls as writes get scarce.
     bar: u64,
 }
 
@@ -118,8 +119,8 @@ impl Model {
         (self.segments).recall(segment, used.min(self.clock.now), is_reused, &self.clock);
     }
 
-    /// Starts to work on segments that were filled earlier. With no history, new data cannot prove
-    /// itself, so it may take the place of data that never did either.
+    /// Called once a start has added all segments. With no history, new data cannot prove itself,
+    /// so it may take the place of data that never did either.
     pub(crate) fn resume(&mut self) {
         if self.segments.bytes() > 0 {
             let waiting = self.segments.probation_bytes();
@@ -128,11 +129,11 @@ impl Model {
     }
 
     /// What the history has to remember.
-    pub(crate) fn demand(&self) -> Demand {
+    pub(crate) fn sizing(&self) -> Sizing {
         let memory = (self.room.memory_limit).saturating_sub(self.segments.memory());
         // A new working set can be as large as the cache, and must be known when it comes back.
         let span = if self.room.full { self.cache_size() } else { 0 };
-        Demand::new(self.segments.pieces(), span, memory, self.clock)
+        Sizing::new(self.segments.pieces(), span, memory, self.clock)
     }
 
     pub(crate) fn memory(&self) -> usize {
@@ -170,7 +171,7 @@ impl Model {
         access: Access,
         parts: impl IntoIterator<Item = (u32, u32)>,
     ) {
-        let visit = self.proof().record(history, access, Outcome::Hit);
+        let visit = self.proof().record(history, access, ReadKind::Hit);
         self.learn(visit, access.bytes.into(), true);
         let gap = visit.gap(&self.clock);
         let is_newly_proven = visit.marks.has(Marks::PROVEN) && !visit.before.has(Marks::PROVEN);
@@ -196,7 +197,7 @@ impl Model {
 
     /// Whether writes can be spared for storing scattered data again in order.
     pub(crate) fn may_rewrite(&self) -> bool {
-        let has_credit = self.credit.means(self.cache_size()) > Share::NONE;
+        let has_credit = self.credit.affordable(self.cache_size()) > Share::NONE;
         self.budget.is_ample() && (has_credit || !self.room.full)
     }
 
@@ -233,7 +234,7 @@ impl Model {
             None => (self.clock.next(), is_new_chunk),
         };
         let is_reused = latest
-            .is_some_and(|(_, it)| it.gap(&self.clock).is_some() || it.marks.has(Marks::INSISTED));
+            .is_some_and(|(_, it)| it.gap(&self.clock).is_some() || it.marks.has(Marks::CLAIMED));
         for (segment, bytes) in parts {
             let pieces = core::mem::take(&mut is_new_piece).into();
             (self.segments).stored(segment, bytes, pieces, used, &self.clock);
@@ -329,15 +330,15 @@ impl Model {
         } else {
             Marks::READ_AGAIN
         };
-        let means = self.credit.means(self.cache_size()).min(self.budget);
+        let affordable = self.credit.affordable(self.cache_size()).min(self.budget);
         history
             .latest(extent, &self.clock)
             .is_some_and(|(_, visit)| {
-                visit.marks.has(proof) && visit.age(&self.clock) < means.of(self.eviction.bar)
+                visit.marks.has(proof) && visit.age(&self.clock) < affordable.of(self.eviction.bar)
             })
     }
 
-    /// The gap that data must beat to be proven.
+    /// Data is proven if the gap between two reads of it is shorter than this.
     fn bar(&self) -> u64 {
         match self.segments.idlest() {
             Some(victim) if self.room.full && !self.segments.is_sparse(victim) => {

@@ -43,7 +43,7 @@ pub(super) struct Probation {
     size: u64,
     /// How much more may enter. Unproven misses use it up, and those that come back restore it.
     allowance: u64,
-    /// The same, as the write budget slows its restoring.
+    /// The same, but restored more slowly while the write budget is low.
     thrifty_allowance: u64,
     /// How far the allowance may rise beyond the share of a scan.
     patience: u64,

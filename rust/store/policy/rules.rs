@@ -17,11 +17,11 @@ pub(super) const BURST_SHARE: u64 = 32;
 pub(super) const LOOP_MARGIN: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Outcome {
+pub(crate) enum ReadKind {
     Hit,
     Miss,
-    /// A miss that has to be stored.
-    Insisted,
+    /// A miss that has to be stored, because of its `Claim`.
+    Claimed,
 }
 
 /// What it takes to tell whether data that is read again has proved itself.
@@ -30,14 +30,14 @@ pub(crate) struct Proof {
     pub(super) clock: Clock,
     /// The size of the cache.
     pub(super) cache: u64,
-    /// The gap that data must beat.
+    /// Data is proven if the gap between two reads of it is shorter than this.
     pub(super) bar: u64,
     pub(super) is_probation_open: bool,
 }
 
 impl Proof {
     /// Enters a read in the history, and returns its visit.
-    pub(crate) fn record(&self, history: &mut History, access: Access, outcome: Outcome) -> Visit {
+    pub(crate) fn record(&self, history: &mut History, access: Access, kind: ReadKind) -> Visit {
         let is_closed = !self.is_probation_open;
         history.record(access, &self.clock, |visit, is_new| {
             let gap = (visit.gap(&self.clock)).filter(|&gap| gap > self.cache / BURST_SHARE);
@@ -48,9 +48,9 @@ impl Proof {
                 marks.set(Marks::PROVEN, gap.saturating_mul(margin) < self.bar);
                 marks.set(Marks::READ_AGAIN, true);
             }
-            let needs_probation = outcome == Outcome::Miss && !marks.has(Marks::PROVEN);
+            let needs_probation = kind == ReadKind::Miss && !marks.has(Marks::PROVEN);
             marks.set(Marks::TURNED_AWAY, needs_probation && is_closed);
-            marks.set(Marks::INSISTED, outcome == Outcome::Insisted);
+            marks.set(Marks::CLAIMED, kind == ReadKind::Claimed);
             marks.set(Marks::READ, true);
         })
     }
@@ -82,7 +82,7 @@ impl Rules {
         let is_repeat = visit
             .gap(clock)
             .is_some_and(|gap| gap <= cache / BURST_SHARE);
-        if visit.marks.has(Marks::INSISTED) || enters_main(self.budget) {
+        if visit.marks.has(Marks::CLAIMED) || enters_main(self.budget) {
             Ok(Lane::Main)
         } else if self.admits_to_probation && self.can_afford_probation
             || is_repeat && self.budget > Share::NONE
@@ -116,10 +116,10 @@ impl Rules {
         )
     }
 
-    /// Whether the latest read of some data was [`Outcome::Insisted`].
-    pub(super) fn was_insisted(&self, history: &mut History, access: Access) -> bool {
+    /// Whether the latest read of some data was [`ReadKind::Claimed`].
+    pub(super) fn was_claimed(&self, history: &mut History, access: Access) -> bool {
         let latest = history.latest(access, &self.proof.clock);
-        latest.is_some_and(|(_, visit)| visit.marks.has(Marks::INSISTED))
+        latest.is_some_and(|(_, visit)| visit.marks.has(Marks::CLAIMED))
     }
 }
 

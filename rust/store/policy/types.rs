@@ -3,7 +3,7 @@
 //! What the policy and the store tell each other.
 
 /// The last part of the write budget is kept for data that is read again, even if the cache has room.
-pub(crate) const BUDGET_RESERVE_SHARE: u64 = 8;
+pub(crate) const BUDGET_LAST_PART: u64 = 8;
 
 /// The two kinds of segment that fills are appended to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ impl Share {
 
     /// Whether so much of the write budget is more than the part that is kept for reused data.
     pub(super) fn is_ample(self) -> bool {
-        self > Self::new(1, BUDGET_RESERVE_SHARE)
+        self > Self::new(1, BUDGET_LAST_PART)
     }
 
     pub(super) fn of(self, amount: u64) -> u64 {

@@ -38,7 +38,7 @@ enum Rank {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Segment {
+struct Usage {
     state: State,
     on_probation: bool,
     /// The store has refused to evict it, so being sparse does not bring its turn forward.
@@ -51,12 +51,12 @@ struct Segment {
     dead: u32,
     /// The bytes that have proved themselves here.
     proven: u32,
-    /// The bytes that are known to have been read more than once, or were insisted on.
+    /// The bytes that are known to have been read more than once, or had a claim.
     reused: u32,
     pieces: u32,
 }
 
-impl Segment {
+impl Usage {
     fn rank(&self) -> Rank {
         match self.stored.saturating_sub(self.dead) {
             0 => Rank::Empty,
@@ -74,7 +74,7 @@ impl Segment {
         }
     }
 
-    /// What moving `bytes` of it by `time` does to the average.
+    /// How much `used` changes if the last read of `bytes` of its data moves by `time`.
     fn weigh(&self, time: u64, bytes: u32) -> u64 {
         let parts = (u64::from(self.stored) << 8) / u64::from(bytes.max(1));
         time.saturating_mul(1 << 8) / parts.max(1 << 8)
@@ -83,7 +83,7 @@ impl Segment {
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
-    segment: Segment,
+    segment: Usage,
     /// For each lane, the winner of the match with this number.
     winners: [Option<u32>; 2],
 }
@@ -138,7 +138,7 @@ impl Victims {
         Some(clock.since_tick(self.get(number)?.filled))
     }
 
-    /// Whether any data is worth more than its own, which is mostly dead or long unread.
+    /// Whether the segment is mostly dead or long unread, so that any new data may replace it.
     pub(super) fn gives_way(&self, number: u32, long_ago: Time) -> bool {
         self.is_sparse(number) || self.used(number).is_some_and(|it| it < long_ago)
     }
@@ -186,10 +186,10 @@ impl Victims {
             }
         }
         let segment = &mut self.table.get_mut(index).ok_or(AllocError)?.segment;
-        *segment = Segment {
+        *segment = Usage {
             state: State::Open,
             on_probation: lane == Lane::Probation,
-            ..Segment::default()
+            ..Usage::default()
         };
         Ok(())
     }
@@ -201,7 +201,7 @@ impl Victims {
     }
 
     pub(super) fn remove(&mut self, number: u32) {
-        self.change(number, |segment| *segment = Segment::default());
+        self.change(number, |segment| *segment = Usage::default());
     }
 
     /// Adds `bytes` that were last read at `used`.
@@ -279,7 +279,7 @@ impl Victims {
     }
 
     /// Changes a segment, and with it the totals and the order.
-    fn change(&mut self, number: u32, action: impl FnOnce(&mut Segment)) {
+    fn change(&mut self, number: u32, action: impl FnOnce(&mut Usage)) {
         let slot = self
             .table
             .get_mut(number as usize)
@@ -290,7 +290,7 @@ impl Victims {
         let old = *segment;
         action(segment);
         let new = *segment;
-        let waiting = |segment: Segment| match segment.lane() {
+        let waiting = |segment: Usage| match segment.lane() {
             Some(Lane::Probation) => u64::from(segment.stored),
             _ => 0,
         };
@@ -342,10 +342,10 @@ impl Victims {
     }
 
     fn rank(&self, number: u32) -> Option<Rank> {
-        self.get(number).map(Segment::rank)
+        self.get(number).map(Usage::rank)
     }
 
-    fn get(&self, number: u32) -> Option<&Segment> {
+    fn get(&self, number: u32) -> Option<&Usage> {
         let segment = &self.table.get(number as usize)?.segment;
         (segment.state != State::Unused).then_some(segment)
     }

@@ -16,8 +16,8 @@ impl Marks {
     pub(super) const PROVEN: Self = Self(1 << 2);
     /// It missed, and probation was closed.
     pub(super) const TURNED_AWAY: Self = Self(1 << 3);
-    /// The operator has asked for it.
-    pub(super) const INSISTED: Self = Self(1 << 4);
+    /// It had to be stored: it was pinned or warmed, or its volume was below its reserve.
+    pub(super) const CLAIMED: Self = Self(1 << 4);
 
     pub(super) fn has(self, mark: Self) -> bool {
         self.0 & mark.0 != 0

@@ -25,7 +25,7 @@ const LEAST_PIECES: usize = 32 * PIECES_PER_PAGE;
 
 /// What a history has to remember, and in how much memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Demand {
+pub(crate) struct Sizing {
     pieces: usize,
     /// How long entries should last.
     span: u64,
@@ -33,7 +33,7 @@ pub(crate) struct Demand {
     clock: Clock,
 }
 
-impl Demand {
+impl Sizing {
     pub(super) fn new(cached_pieces: usize, span: u64, memory: usize, clock: Clock) -> Self {
         let pieces = cached_pieces.max(LEAST_PIECES);
         Self {
@@ -44,7 +44,7 @@ impl Demand {
         }
     }
 
-    /// That on each of so many tables.
+    /// The share of each of `count` tables.
     pub(super) fn divide(self, count: usize) -> Self {
         Self {
             pieces: self.pieces / count,
@@ -100,8 +100,8 @@ impl Entry {
 #[repr(align(64))]
 pub(crate) struct History {
     pages: Paged<Page>,
-    /// The entries that it takes not to forget too soon. That is more than the cached pieces call
-    /// for if what is being read comes in smaller ones.
+    /// How many entries are needed for each to last for `span`. It exceeds what the cached pieces
+    /// call for if the current reads are smaller than those.
     needed: usize,
     /// How long entries should last.
     span: u64,
@@ -120,15 +120,15 @@ impl History {
         self.pages.len() * PAGE_BYTES + self.pages.memory()
     }
 
-    /// Adds or removes one page to suit the demand, and returns whether it did.
-    pub(crate) fn fit(&mut self, demand: Demand) -> bool {
-        let most = demand.memory.saturating_sub(self.pages.memory()) / PAGE_BYTES;
-        self.span = demand.span;
+    /// Adds or removes one page to suit `sizing`, and returns whether it did.
+    pub(crate) fn fit(&mut self, sizing: Sizing) -> bool {
+        let most = sizing.memory.saturating_sub(self.pages.memory()) / PAGE_BYTES;
+        self.span = sizing.span;
         self.needed = self.needed.min(most.saturating_mul(ENTRIES_PER_PAGE));
-        let ideal = (demand.pieces.div_ceil(PIECES_PER_PAGE)).max(self.needed / ENTRIES_PER_PAGE);
-        // Merging forgets, so a wavering population must not cause it.
+        let ideal = (sizing.pieces.div_ceil(PIECES_PER_PAGE)).max(self.needed / ENTRIES_PER_PAGE);
+        // Merging pages loses entries, so a small fall in the number of pieces must not cause it.
         if self.pages.len() > most.min(ideal + ideal / 8) {
-            self.shrink(&demand.clock);
+            self.shrink(&sizing.clock);
             return true;
         }
         self.pages.len() < most.min(ideal) && self.grow().is_ok()

@@ -8,7 +8,7 @@
 use super::{
     history::History,
     model::Model,
-    rules::Outcome,
+    rules::ReadKind,
     types::{Access, Declined, Lane, Room},
 };
 use crate::platform::{prelude::*, wall_seconds};
@@ -148,7 +148,7 @@ impl VolumePolicy {
 
     /// Takes one short step to fit the history to the data, and returns whether there may be more.
     pub(crate) fn fit(&mut self) -> bool {
-        self.history.fit(self.model.demand())
+        self.history.fit(self.model.sizing())
     }
 
     /// As [`Model::resume`].
@@ -156,9 +156,9 @@ impl VolumePolicy {
         self.model.resume();
     }
 
-    pub(super) fn miss(&mut self, access: Access, outcome: Outcome) -> Result<Lane, Declined> {
+    pub(super) fn miss(&mut self, access: Access, kind: ReadKind) -> Result<Lane, Declined> {
         self.fit();
-        let visit = (self.model.rules().proof).record(&mut self.history, access, outcome);
+        let visit = (self.model.rules().proof).record(&mut self.history, access, kind);
         self.model.missed(visit, access.bytes);
         self.model.rules().lane_for(&visit)
     }

@@ -47,8 +47,9 @@ impl VolumePolicies {
         Some(result)
     }
 
-    /// Like [`Self::with`], once the policy knows how things stand. It must be that volume's.
-    /// `memory` is what all the policies may take together.
+    /// Like [`Self::with`], but first tells the policy how full the volume is. Returns `None` if
+    /// the policy was made for another volume or another `max`. `memory` is what all the policies
+    /// may take together.
     pub(super) fn ask<T>(
         &mut self,
         Limited { volume, number }: Limited<'_>,
@@ -65,7 +66,8 @@ impl VolumePolicies {
     }
 
     /// Tells a volume's policy of an extent, which `is_old` if it came before the policy. A policy
-    /// that cannot follow is dropped, and the writer makes it again.
+    /// that has no memory for it, or is another volume's, is dropped, and the writer makes it
+    /// again.
     pub(super) fn stored(&mut self, cache: &Model, volume: u64, extent: Placed, is_old: bool) {
         let Placed {
             access,

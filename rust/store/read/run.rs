@@ -59,7 +59,7 @@ impl<D: Disk> Run<D> {
             let (offset, len) = (extent.offset(), extent.len(size));
             let in_file = offset..offset + u64::from(len);
             let rest = extent.position..extent.position + len;
-            // Who reads the start of a small file mostly reads all of it.
+            // A program that reads the start of a small file usually reads all of it.
             let likely = if bytes.start == 0 {
                 whole.position + whole.len(size)
             } else {
@@ -90,7 +90,7 @@ impl<D: Disk> Run<D> {
         (store.policy).hit(object, self.in_file.clone(), Address { segment, position });
     }
 
-    /// Copies the end that is not written yet.
+    /// Copies the end of the run from staging, if that is not on the disk yet.
     fn copy_staged(&mut self, store: &Parts<D>, pages: &mut D::Pages) -> Result<(), ReadError> {
         while !self.rest.is_empty() && self.rest.end > self.segment.written() {
             let Some(fragment) = store.logs.fragment_at(&self.segment, self.rest.end - 1) else {
@@ -152,7 +152,7 @@ impl<D: Disk> Run<D> {
         Ok(None)
     }
 
-    /// Where what has not been copied from memory starts.
+    /// The address of `rest`.
     pub(crate) fn address(&self) -> Address {
         Address {
             segment: self.segment.number,

@@ -3,8 +3,8 @@
 //! One segment in memory. It can exist, and have staged data, before it has a file.
 
 use super::{
+    chunks::ChunkList,
     file::{SegmentFile, WriteHandle},
-    members::Members,
 };
 use crate::platform::{
     atomic::{Acquire, Atomic, Relaxed, Release},
@@ -15,7 +15,7 @@ use crate::platform::{
 use crate::store::{
     format::{Checksummer, Digest, Geometry, SummaryEntry, CHECKSUM},
     memory::{collect, gauge::footprint, Memory},
-    object::Member,
+    object::ChunkRef,
 };
 use core::ops::Range;
 
@@ -37,12 +37,12 @@ struct State<F> {
     /// The checksum table, while it is still growing.
     checksums: Bytes,
     unsummarised: Vec<Written>,
-    members: Members,
+    chunks: ChunkList,
 }
 
 impl<F> State<F> {
     fn memory(&self) -> usize {
-        footprint(self.checksums.capacity()) + self.members.memory()
+        footprint(self.checksums.capacity()) + self.chunks.memory()
     }
 }
 
@@ -87,7 +87,7 @@ impl<F> Segment<F> {
                 write_handle: None,
                 checksums: Bytes::new(),
                 unsummarised: Vec::new(),
-                members: Members::new(),
+                chunks: ChunkList::new(),
             })?,
         })
     }
@@ -197,44 +197,44 @@ impl<F> Segment<F> {
 
     /// Notes that a start has found data of these volumes, up to `end`.
     pub(crate) fn note_found(&self, end: u32, volume_bits: u64) {
-        self.state.lock().members.volumes |= volume_bits;
+        self.state.lock().chunks.volumes |= volume_bits;
         self.written.store(self.written().max(end), Release);
     }
 
-    pub(crate) fn add_members(
+    pub(crate) fn add_chunks(
         &self,
         volume_bits: u64,
-        members: impl IntoIterator<Item = Member>,
+        chunks: impl IntoIterator<Item = ChunkRef>,
     ) -> Result<(), AllocError> {
         self.change(|state| {
-            state.members.volumes |= volume_bits;
-            (members.into_iter()).try_for_each(|member| state.members.add(member))
+            state.chunks.volumes |= volume_bits;
+            (chunks.into_iter()).try_for_each(|listed| state.chunks.add(listed))
         })
     }
 
     pub(crate) fn volume_bits(&self) -> u64 {
-        self.state.lock().members.volumes
+        self.state.lock().chunks.volumes
     }
 
-    /// Each member once, in the order of [`Self::members`]. For whatever adds up their data.
-    pub(crate) fn distinct_members(&self) -> Result<impl Iterator<Item = Member>, AllocError> {
-        let mut list = collect(self.members().zip(0u32..))?;
+    /// Each chunk once, in the order of [`Self::chunks`]. For whatever adds up their data.
+    pub(crate) fn distinct_chunks(&self) -> Result<impl Iterator<Item = ChunkRef>, AllocError> {
+        let mut list = collect(self.chunks().zip(0u32..))?;
         sort::by_key(&mut list, |(it, _)| {
             (u64::from(it.slot) << 32) | u64::from(it.chunk)
         });
         let mut previous = None;
-        list.retain(|(member, _)| previous.replace(*member) != Some(*member));
+        list.retain(|(listed, _)| previous.replace(*listed) != Some(*listed));
         sort::by_key(&mut list, |&(_, order)| order.into());
-        Ok(list.into_iter().map(|(member, _)| member))
+        Ok(list.into_iter().map(|(listed, _)| listed))
     }
 
     /// A chunk that came in several pieces can be listed for each.
-    pub(crate) fn members(&self) -> impl Iterator<Item = Member> + '_ {
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = ChunkRef> + '_ {
         let first_chunk = |index| {
-            let slot = *self.state.lock().members.first_chunks.get(index)?;
-            Some(Member { slot, chunk: 0 })
+            let slot = *self.state.lock().chunks.first_chunks.get(index)?;
+            Some(ChunkRef { slot, chunk: 0 })
         };
-        let other = |index| self.state.lock().members.others.get(index).copied();
+        let other = |index| self.state.lock().chunks.others.get(index).copied();
         (0..).map_while(first_chunk).chain((0..).map_while(other))
     }
 
@@ -242,7 +242,7 @@ impl<F> Segment<F> {
     pub(super) fn clear(&self) -> Option<SegmentFile> {
         self.finish();
         self.change(|state| {
-            (state.members, state.write_handle) = (Members::new(), None);
+            (state.chunks, state.write_handle) = (ChunkList::new(), None);
             state.file.take().map(|(file, _)| file)
         })
     }

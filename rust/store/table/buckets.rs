@@ -6,7 +6,7 @@
 //! merges buckets as it loses them (linear hashing). So it is never rehashed whole, and removing an
 //! entry allocates nothing.
 
-use super::slots::{List, Named, Slots, NONE};
+use super::slots::{Named, SlotList, Slots, NONE};
 use crate::platform::prelude::*;
 use crate::store::memory::paged::{bucket_of, sibling, Paged};
 use crate::store::object::Name;
@@ -17,7 +17,7 @@ pub(crate) struct Buckets {
     heads: Paged<u32>,
     entries: usize,
     /// The slots of removed entries. They are not reused while their records are on the disk.
-    pub(super) cleared: List,
+    pub(super) cleared: SlotList,
 }
 
 impl Buckets {
@@ -25,7 +25,7 @@ impl Buckets {
         Self {
             heads: Paged::new(),
             entries: 0,
-            cleared: List::EMPTY,
+            cleared: SlotList::EMPTY,
         }
     }
 
@@ -112,7 +112,7 @@ impl Buckets {
         self.entries -= 1;
     }
 
-    /// Merges buckets while there are too many, but at `most` so many. Returns whether more are left.
+    /// Merges up to `most` buckets, if there are too many. Returns whether more are left.
     pub(super) fn shrink<E: Named>(&mut self, slots: &Slots<E>, most: usize) -> bool {
         let excess = self
             .heads

@@ -31,8 +31,7 @@ pub(crate) trait Named {
     }
 }
 
-/// It has no memory while none of its slots is used, so that large files can have what small ones
-/// have left.
+/// A page is freed when its last entry goes, so that the memory can be used for extents instead.
 struct Page<E> {
     entries: Vec<Option<E>>,
     used: u32,
@@ -41,10 +40,10 @@ struct Page<E> {
 /// The slots that leave one remainder when divided by [`SHARDS`].
 #[repr(align(64))]
 pub(crate) struct Shard<E> {
-    /// For each slot, the next in its hash bucket or in its [`List`].
+    /// For each slot, the next in its hash bucket or in its [`SlotList`].
     links: Paged<u32>,
     pages: Vec<Page<E>>,
-    /// That of the pages, and of what their entries have allocated.
+    /// The memory of the pages, and what their entries have allocated.
     entry_memory: usize,
 }
 
@@ -214,12 +213,12 @@ impl<E: Named> Slots<E> {
 }
 
 /// A stack of empty slots, chained through their links, so that it needs no memory of its own.
-pub(super) struct List {
+pub(super) struct SlotList {
     head: u32,
     len: u32,
 }
 
-impl List {
+impl SlotList {
     pub(super) const EMPTY: Self = Self { head: NONE, len: 0 };
 
     pub(super) fn len(&self) -> u32 {

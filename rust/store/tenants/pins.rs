@@ -16,13 +16,13 @@ use crate::store::{
     },
     object::Name,
     pending::Pending,
-    table::{new_table, slots::Named, Record, Table, UPKEEP},
+    table::{new_table, slots::Named, Record, Table, NO_LOG},
 };
 
 /// Bounds the searches that a user can make others wait for.
 const MOST_PER_FILE_AND_USER: usize = 64;
 
-/// What a pin takes of its user's quota. Even the least costs a slot.
+/// What a pin takes of its user's quota. Each costs at least a block, as it takes a slot.
 fn cost(size: u64, is_users_first: bool) -> u64 {
     let size = if is_users_first { size } else { 0 };
     size.max(BLOCK.into())
@@ -227,7 +227,8 @@ impl Pins {
         })
     }
 
-    /// Returns whether the file has pins. The `newcomer` is about to add one.
+    /// Changes the room that a file's pins take, and returns whether it has any. `newcomer` is a
+    /// user who is about to add one.
     fn resize(
         &self,
         accounts: &mut Accounts,
@@ -348,7 +349,7 @@ impl Pins {
     fn write(&self, accounts: &mut Accounts, pin: Pin, record: &PinRecord<'_>) -> Result<bool> {
         self.insert(accounts, pin, |pin| {
             let encode = |slot| self.encode(record, slot);
-            let slot = (self.table).with_name(pin.name, |pins| pins.add(UPKEEP, pin, encode))?;
+            let slot = (self.table).with_name(pin.name, |pins| pins.add(NO_LOG, pin, encode))?;
             Ok(slot.is_some())
         })
     }

@@ -16,17 +16,17 @@ use crate::store::{
     parts::Parts,
 };
 
-/// Where the pins that are meant were made. The innermost path around a pin decides. With no path
-/// at all, every pin is meant.
+/// Selects pins by their paths. The innermost included or excluded path above a pin decides. An
+/// empty filter selects every pin.
 #[derive(Default)]
-pub(crate) struct Places {
+pub(crate) struct PathFilter {
     included: Vec<u64>,
-    spared: Vec<u64>,
+    excluded: Vec<u64>,
     /// The directories that lead to those, for the pins whose records lack the innermost ones.
-    above_spared: Vec<u64>,
+    above_excluded: Vec<u64>,
 }
 
-impl Places {
+impl PathFilter {
     /// How many directories of its path every record has.
     const ALWAYS_RECORDED: usize = 8;
 
@@ -34,35 +34,39 @@ impl Places {
         Ok(self.included.push(path.whole())?)
     }
 
-    pub(crate) fn spare(&mut self, path: &PathHashes) -> Result {
+    pub(crate) fn exclude(&mut self, path: &PathHashes) -> Result {
         let deep = path.hashes().get(Self::ALWAYS_RECORDED - 1..);
-        self.above_spared
+        self.above_excluded
             .extend_from_slice(deep.unwrap_or_default())?;
-        Ok(self.spared.push(path.whole())?)
+        Ok(self.excluded.push(path.whole())?)
     }
 
     pub(crate) fn is_everywhere(&self) -> bool {
-        self.included.is_empty() && self.spared.is_empty()
+        self.included.is_empty() && self.excluded.is_empty()
     }
 
     fn sort(&mut self) {
-        for hashes in [&mut self.included, &mut self.spared, &mut self.above_spared] {
+        for hashes in [
+            &mut self.included,
+            &mut self.excluded,
+            &mut self.above_excluded,
+        ] {
             sort::by_key(hashes, |&hash| hash);
         }
     }
 
-    /// Whether this very path is included or spared, if it is either.
+    /// Whether this very path is included or excluded, if it is either.
     fn verdict(&self, hash: u64) -> Option<bool> {
         let has = |hashes: &[u64]| hashes.binary_search(&hash).is_ok();
-        (has(&self.spared).then_some(false)).or(has(&self.included).then_some(true))
+        (has(&self.excluded).then_some(false)).or(has(&self.included).then_some(true))
     }
 
     fn contain(&self, record: &PinRecord<'_>) -> bool {
         let mut outwards = record.path.hashes().iter().rev();
-        let may_be_spared = record.is_path_cut()
+        let may_be_excluded = record.is_path_cut()
             && (outwards.clone().nth(1))
-                .is_some_and(|it| self.above_spared.binary_search(it).is_ok());
-        !may_be_spared && outwards.find_map(|&hash| self.verdict(hash)) == Some(true)
+                .is_some_and(|it| self.above_excluded.binary_search(it).is_ok());
+        !may_be_excluded && outwards.find_map(|&hash| self.verdict(hash)) == Some(true)
     }
 }
 
@@ -71,8 +75,8 @@ pub(crate) struct Selection {
     pub(crate) user: Option<u32>,
     pub(crate) set: Option<u32>,
     pub(crate) volume: Option<u64>,
-    pub(crate) places: Places,
-    /// Whether those without a path count as in those places.
+    pub(crate) paths: PathFilter,
+    /// Whether pins that have no path pass the filter.
     pub(crate) pathless: bool,
     /// They were last wanted before this time.
     pub(crate) before: u64,
@@ -91,18 +95,18 @@ impl Selection {
 pub(crate) struct Holding {
     pub(crate) holder: Holder,
     pub(crate) volume: u64,
-    pub(crate) tally: Tally,
+    pub(crate) totals: PinTotals,
 }
 
 /// Some pinned files.
 #[derive(Default, Debug, PartialEq, Eq)]
-pub(crate) struct Tally {
+pub(crate) struct PinTotals {
     pub(crate) files: u64,
     pub(crate) size: u64,
     pub(crate) resident: u64,
 }
 
-impl Tally {
+impl PinTotals {
     fn add(&mut self, size: u64) {
         self.files += 1;
         self.size = self.size.saturating_add(size);
@@ -172,39 +176,39 @@ impl<'a, D: Disk> PinRequests<'a, D> {
 
     /// Removes pins, and returns the files that have lost their last. Only a pin's record has its
     /// directories, so a selection by path finds only pins that have been committed.
-    pub(crate) fn release(&self, mut selection: Selection) -> Result<Tally> {
-        selection.places.sort();
-        let (store, places) = (self.0, &selection.places);
+    pub(crate) fn release(&self, mut selection: Selection) -> Result<PinTotals> {
+        selection.paths.sort();
+        let (store, paths) = (self.0, &selection.paths);
         let reader = TableReader::open(&*store.disk, FileName::Pins, PinRecord::SIZE)?;
-        let is_in_places = |slot: u32, pin: &Pin| -> Result<bool> {
+        let is_in_paths = |slot: u32, pin: &Pin| -> Result<bool> {
             let mut verdict = match pin.path {
-                _ if places.is_everywhere() => Some(true),
+                _ if paths.is_everywhere() => Some(true),
                 0 => Some(selection.pathless),
-                path => places.verdict(path),
+                path => paths.verdict(path),
             };
             if let Some(reader) = reader.as_ref().filter(|_| verdict.is_none()) {
                 reader.scan(slot..slot + 1, |_, bytes| {
                     let record =
                         bytes.and_then(|bytes| PinRecord::parse(bytes, store.secret, slot));
-                    verdict = record.map(|it| it.path.whole() == pin.path && places.contain(&it));
+                    verdict = record.map(|it| it.path.whole() == pin.path && paths.contain(&it));
                     Ok(())
                 })?;
             }
             Ok(verdict == Some(true))
         };
-        let mut released = Tally::default();
+        let mut released = PinTotals::default();
         for (slot, pin) in self.all().filter(|(_, pin)| selection.may_include(pin)) {
-            if is_in_places(slot, &pin)? {
+            if is_in_paths(slot, &pin)? {
                 let is_still_it = |now: &Pin| now.path == pin.path && selection.may_include(now);
-                (store.index.release(slot, is_still_it)).inspect(|&size| released.add(size));
+                (store.index.remove_pin(slot, is_still_it)).inspect(|&size| released.add(size));
             }
         }
         Ok(released)
     }
 
     /// The files that one holder has pinned.
-    pub(crate) fn held_by(&self, holder: Holder) -> Tally {
-        let mut held = Tally::default();
+    pub(crate) fn held_by(&self, holder: Holder) -> PinTotals {
+        let mut held = PinTotals::default();
         for (slot, pin) in self.all().filter(|(_, pin)| pin.holder == holder) {
             self.count(slot, &pin, &mut held);
         }
@@ -216,25 +220,25 @@ impl<'a, D: Disk> PinRequests<'a, D> {
         let mut holdings = Vec::<Holding>::new();
         let order = |holder: Holder, volume: u64| (holder.user, holder.set, volume);
         for (slot, pin) in self.all().filter(|(_, pin)| chosen(pin.holder)) {
-            let (holder, volume, tally) = (pin.holder, pin.volume.id, Tally::default());
+            let (holder, volume, totals) = (pin.holder, pin.volume.id, PinTotals::default());
             let found = holdings
                 .binary_search_by_key(&order(holder, volume), |it| order(it.holder, it.volume));
             if let Err(place) = found {
                 let holding = Holding {
                     holder,
                     volume,
-                    tally,
+                    totals,
                 };
                 holdings.insert(place, holding)?;
             }
             let (Ok(place) | Err(place)) = found;
-            self.count(slot, &pin, &mut holdings[place].tally);
+            self.count(slot, &pin, &mut holdings[place].totals);
         }
         Ok(holdings)
     }
 
     /// A file that its holder has by several paths counts once.
-    fn count(&self, slot: u32, pin: &Pin, held: &mut Tally) {
+    fn count(&self, slot: u32, pin: &Pin, held: &mut PinTotals) {
         let index = &self.0.index;
         if index.pins.find(pin.name, |it| it.holder == pin.holder) == Some(slot) {
             held.add(pin.size);
@@ -311,7 +315,7 @@ impl<'a, D: Disk> VolumeRequests<'a, D> {
         Ok(())
     }
 
-    /// Does that unless it is mounted, and forgets its settings too.
+    /// Like [`Self::evict`], but fails if the volume is mounted, and forgets its settings too.
     pub(crate) fn prune(&self, id: u64) -> Result {
         self.clear(&*self.0.volumes.remove_unless_mounted(id)?);
         Ok(())

@@ -17,7 +17,7 @@ use crate::platform::{
 use crate::store::{
     format::{BudgetUse, BLOCK},
     metrics::{Count, Metrics},
-    policy::types::{Share, BUDGET_RESERVE_SHARE},
+    policy::types::{Share, BUDGET_LAST_PART},
 };
 
 const DAY: u64 = 24 * 60 * 60;
@@ -76,7 +76,7 @@ impl WriteBudget {
     pub(crate) fn left(&self, pending: u64) -> Share {
         let left = |&mut Account { current, .. }: &mut Account| {
             let spent = current.used.saturating_add(pending);
-            let last_part = current.limit / BUDGET_RESERVE_SHARE;
+            let last_part = current.limit / BUDGET_LAST_PART;
             let left = (current.limit.saturating_sub(spent))
                 .max(last_part.saturating_sub(current.last_part_used));
             Share::new(left, current.limit)
@@ -88,7 +88,7 @@ impl WriteBudget {
     pub(crate) fn note_choice(&self, bytes: u64, pending: u64) {
         self.with(|Account { current, .. }| {
             let spent = current.used.saturating_add(pending).saturating_add(bytes);
-            let ordinary = current.limit - current.limit / BUDGET_RESERVE_SHARE;
+            let ordinary = current.limit - current.limit / BUDGET_LAST_PART;
             let taken = spent.saturating_sub(ordinary).min(bytes);
             current.last_part_used = current.last_part_used.saturating_add(taken);
         });
@@ -128,7 +128,7 @@ impl WriteBudget {
         let current = &mut account.current;
         let seconds = u64::from(now.saturating_sub(current.time));
         let renewed = seconds.saturating_mul(limit) / DAY;
-        let last_part_renewed = renewed / BUDGET_RESERVE_SHARE;
+        let last_part_renewed = renewed / BUDGET_LAST_PART;
         // A small budget takes more than a second to renew a byte.
         if last_part_renewed > 0 || now < current.time {
             (current.used, current.time) = (current.used.saturating_sub(renewed), now);
@@ -137,7 +137,7 @@ impl WriteBudget {
         // What was within a larger budget must not take weeks to pay off.
         if limit < core::mem::replace(&mut current.limit, limit) {
             current.used = current.used.min(limit);
-            current.last_part_used = current.last_part_used.min(limit / BUDGET_RESERVE_SHARE);
+            current.last_part_used = current.last_part_used.min(limit / BUDGET_LAST_PART);
         }
         Some(action(account))
     }

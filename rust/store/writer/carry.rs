@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Copying what has earned it out of a segment that is about to be evicted.
+//! Copying the data that is to be kept out of a segment that is about to be evicted.
 
 use super::{
     files::Files,
@@ -16,7 +16,7 @@ use crate::store::{
     log::{staged::Staged, Destination, CARRY},
     memory::gauge::Charge,
     metrics::Count,
-    object::{Member, Object},
+    object::{ChunkRef, Object},
     parts::Parts,
     policy::{types::Lane, Claim},
     segments::segment::Segment,
@@ -29,14 +29,14 @@ use core::ops::Range;
 pub(super) enum Carry {
     Nothing,
     Pinned,
-    /// That, and what is needed for its volume's reserve.
+    /// Pinned data, and what volumes need for their reserves.
     Protected,
-    /// That, and what the policy wants for as long as it fits in so many bytes.
+    /// Protected data, and up to this many bytes that the policy wants.
     ProtectedAndWanted(u64),
 }
 
 /// The old places of what is being carried.
-type Moved = Vec<(Object, Extent)>;
+type OldPlaces = Vec<(Object, Extent)>;
 
 /// How much each volume may lose in one eviction before it is down to its reserve.
 struct Surplus {
@@ -102,17 +102,17 @@ pub(super) fn protected_bytes<D: Disk>(
         return Ok(0);
     }
     let mut surplus = Surplus::new(carry);
-    let protected = |member: Member| {
-        let object = store.index.object_in(member.slot)?;
-        let extents = (store.index.extents).in_segment(&object, member.chunk, segment.number);
+    let protected = |listed: ChunkRef| {
+        let object = store.index.object_in(listed.slot)?;
+        let extents = (store.index.extents).in_segment(&object, listed.chunk, segment.number);
         let kept = extents.filter(|&extent| surplus.protects(store, &object, extent));
         Some(kept.map(|extent| footprint(&object, extent)).sum::<u64>())
     };
-    Ok(segment.distinct_members()?.filter_map(protected).sum())
+    Ok(segment.distinct_chunks()?.filter_map(protected).sum())
 }
 
-/// Has the index point to a segment's copies of protected blocks whose newer ones are not committed,
-/// so that they are carried. Returns whether there were any.
+/// Finds the protected blocks whose only committed copy is an old one in `segment`, and points the
+/// index back at it, so that it is carried. Returns whether there were any.
 pub(super) fn restore_protected<D: Disk>(store: &Parts<D>, segment: &Segment<D::File>) -> bool {
     (store.logs).restore_replaced(|it| {
         it.old.segment == segment.number && store.index.claim(&it.object) != Claim::None
@@ -129,7 +129,7 @@ pub(super) fn carry_forward<D: Disk>(
     victim: &Arc<Segment<D::File>>,
     carry: Carry,
 ) -> Result<bool> {
-    let mut moved = Moved::new();
+    let mut moved = OldPlaces::new();
     let copied = copy(store, victim, carry, &mut moved, |most| {
         drain(store, files, output, most)
     });
@@ -155,13 +155,13 @@ pub(super) fn carry_forward<D: Disk>(
     result
 }
 
-/// Returns the bytes that it has copied. It has `drain` keep those that wait for the disk within a
-/// number of bytes.
+/// Returns the bytes that it has copied. After each extent it calls `drain` with the most bytes
+/// that may wait for the disk.
 fn copy<D: Disk>(
     store: &Parts<D>,
     victim: &Arc<Segment<D::File>>,
     carry: Carry,
-    moved: &mut Moved,
+    moved: &mut OldPlaces,
     mut drain: impl FnMut(u64) -> Result,
 ) -> Result<u64> {
     let (mut carried, mut surplus) = (0, Surplus::new(carry));
@@ -170,11 +170,11 @@ fn copy<D: Disk>(
         Carry::Pinned | Carry::Protected => 0,
         Carry::ProtectedAndWanted(room) => room,
     };
-    for member in victim.distinct_members()? {
-        let Some(object) = store.index.object_in(member.slot) else {
+    for listed in victim.distinct_chunks()? {
+        let Some(object) = store.index.object_in(listed.slot) else {
             continue;
         };
-        for extent in (store.index.extents).in_segment(&object, member.chunk, victim.number) {
+        for extent in (store.index.extents).in_segment(&object, listed.chunk, victim.number) {
             let protected = surplus.protects(store, &object, extent);
             if !protected {
                 let wanted = room_for_wanted > 0 && store.policy.carry(&object, &extent);
@@ -194,7 +194,8 @@ fn copy<D: Disk>(
     Ok(carried)
 }
 
-/// Waits until at `most` so many carried bytes wait for the disk. They never need an eviction.
+/// Waits until no more than `most` carried bytes are unwritten. This never evicts, as they go to
+/// the headroom.
 fn drain<D: Disk>(
     store: &Parts<D>,
     files: &mut Files<D>,
@@ -223,7 +224,7 @@ fn copy_what_is_sound<D: Disk>(
     victim: &Arc<Segment<D::File>>,
     object: &Object,
     whole: Extent,
-    moved: &mut Moved,
+    moved: &mut OldPlaces,
     carried: &mut u64,
 ) -> Result<(), AllocError> {
     let Some(volume) = &store.index.volume_of(object) else {

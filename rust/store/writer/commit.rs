@@ -28,7 +28,8 @@ impl Committer {
         }
     }
 
-    /// Must come before a record is moved, and holds until the next commit.
+    /// Call before a record is moved. The next commit then syncs new records before it clears old
+    /// ones.
     pub(super) fn expect_moves(&mut self) {
         (self.objects.has_moves, self.pins.has_moves) = (true, true);
     }

@@ -56,7 +56,7 @@ pub(super) fn write_superblock(
 }
 
 /// What the superblock's files say.
-pub(super) struct Head {
+pub(super) struct Superblocks {
     pub(super) superblock: Superblock,
     pub(super) state: State,
     /// Whether both files are sound, agree, and have the current version.
@@ -64,7 +64,7 @@ pub(super) struct Head {
 }
 
 /// Reads the superblock, or empties the cache if neither copy is sound.
-pub(super) fn read_superblock(disk: &impl Disk) -> Result<Option<Head>> {
+pub(super) fn read_superblock(disk: &impl Disk) -> Result<Option<Superblocks>> {
     let files = FileName::SUPERBLOCKS.map(|name| match disk.open(name, Mode::Read) {
         Ok(file) => file.read(0, HEAD_SIZE),
         Err(error) => unless_damaged(Err(error)).map(Option::unwrap_or_default),
@@ -91,7 +91,7 @@ pub(super) fn read_superblock(disk: &impl Disk) -> Result<Option<Head>> {
     if is_current && contents().filter(is_sound).count() < files.len() {
         pr_warn!("one copy of the cache's superblock is damaged or missing; mending it\n");
     }
-    Ok(Some(Head {
+    Ok(Some(Superblocks {
         superblock,
         state,
         is_in_order: is_current

@@ -18,7 +18,7 @@ use crate::store::{
 /// For the superblock, and for the rounding of the small files to the filesystem's clusters.
 const SMALL_FILES_ALLOWANCE: u64 = 512 << 10;
 
-/// A small file has a slot, and is a member of its segment.
+/// A small file has a slot, and an entry in the list of its segment.
 const SMALL_FILE_MEMORY: usize = Index::SLOT_MEMORY + size_of::<u32>();
 
 /// The objects and the pins may each take this part of the disk.
@@ -35,14 +35,14 @@ pub(super) fn with_overhead(size: u64) -> u64 {
 
 /// The sizes of the tables' files.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tables {
+pub(super) struct TableSizes {
     pub(super) objects: u64,
     pub(super) pins: u64,
     /// Of each copy.
     pub(super) volumes: u64,
 }
 
-impl Tables {
+impl TableSizes {
     pub(super) fn total(&self) -> u64 {
         self.objects + self.pins + 2 * self.volumes
     }
@@ -59,7 +59,7 @@ pub(super) struct Files<D: Disk> {
     free_numbers: Vec<u32>,
     next_number: u32,
     segment_bytes: u64,
-    pub(super) tables: Tables,
+    pub(super) tables: TableSizes,
     /// The filesystem when it was last measured, and the disk use that the limits allowed then.
     space: Space,
     limit: u64,
@@ -81,7 +81,7 @@ impl<D: Disk> Files<D> {
             free_numbers: Vec::new(),
             next_number: 0,
             segment_bytes: 0,
-            tables: Tables::default(),
+            tables: TableSizes::default(),
             space: Space::default(),
             limit: 0,
             may_overdraw: false,
@@ -184,7 +184,7 @@ impl<D: Disk> Files<D> {
         Some(self.charge(number, geometry))
     }
 
-    /// Follows a file that has turned out to take more than its allowance.
+    /// Raises a file's charge if the filesystem has allocated more than that for it.
     pub(super) fn recharge(&mut self, file: &mut SegmentFile, allocated: u64) {
         let excess = allocated
             .min(2 * u64::from(file.geometry.size()))
@@ -300,7 +300,7 @@ impl<D: Disk> Files<D> {
         self.settings().max_size().min(self.space.bytes.total)
     }
 
-    /// Tells the rest of the store how things stand.
+    /// Passes the disk use, the limit and the segment size to `Limits` and to the policy.
     pub(super) fn publish(&self) {
         let (store, segment_size) = (&self.store, u64::from(self.geometry.size()));
         (store.limits).publish(self.used(), self.limit, self.geometry);
@@ -347,13 +347,13 @@ impl<D: Disk> Files<D> {
         self.settings().nocull || kept + segments > self.limit
     }
 
-    /// Records whether the segment that fills needed was to be had.
+    /// Records whether room was found for a segment that fills needed.
     pub(super) fn note_room(&self, found: bool) {
         self.set_conditions(!found && self.is_bound_by_filesystem(), !found);
     }
 
     /// Works out whether fills are to be taken, now that the limits have been applied.
-    pub(super) fn judge_room(&self, index_has_room: bool, has_open_segment: bool) {
+    pub(super) fn update_conditions(&self, index_has_room: bool, has_open_segment: bool) {
         let (settings, health) = (self.settings(), &self.store.health);
         let kept = self.store.index.pins.bytes();
         let can_recycle =

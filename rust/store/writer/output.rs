@@ -107,7 +107,8 @@ impl<D: Disk> Output<D> {
             .is_some()
     }
 
-    /// Afterwards every segment that is open is also known to its log.
+    /// Drops all clean segments, and waits for any fill that has just taken one to add it to its
+    /// log.
     pub(super) fn drop_all_clean(&mut self, files: &mut Files<D>) {
         while self.drop_clean(files) {}
         self.store.logs.wait_for_fills();
@@ -140,7 +141,8 @@ impl<D: Disk> Output<D> {
         self.summarise(Scope::All, 0)
     }
 
-    /// Does that, and writes the checksums and summaries of what was written before `cut`.
+    /// Like [`Self::finish_sealed`], but also writes the checksums and summaries of what was
+    /// written before `cut`.
     pub(super) fn summarise(&mut self, scope: Scope, cut: u64) -> Result {
         let mut phases = [Vec::new(), Vec::new()];
         let source = match scope {
@@ -199,9 +201,9 @@ impl<D: Disk> Output<D> {
             it.old.segment == segment.number && end > committed.unwrap_or(0)
         });
         log.restore_replaced(|it| it.new_segment == segment.number);
-        for member in segment.members() {
-            (self.store.index).forget_member(
-                member,
+        for listed in segment.chunks() {
+            (self.store.index).forget_chunk(
+                listed,
                 segment.number,
                 &(committed.unwrap_or(0)..u32::MAX),
             );
@@ -212,7 +214,7 @@ impl<D: Disk> Output<D> {
         }
     }
 
-    /// Fills must be refused by now, or this would chase them.
+    /// Abandons every open segment. Fills must be refused by now, or this might never end.
     pub(super) fn abandon_uncommitted(&mut self, files: &mut Files<D>) {
         self.drop_all_clean(files);
         self.store.logs.abandon_assemblies();
@@ -233,11 +235,11 @@ impl<D: Disk> Output<D> {
         is_marked_spare: bool,
     ) -> u64 {
         let mut bytes = 0;
-        for member in segment.members() {
+        for listed in segment.chunks() {
             bytes += self
                 .store
                 .index
-                .forget_member(member, segment.number, &(0..u32::MAX));
+                .forget_chunk(listed, segment.number, &(0..u32::MAX));
             cond_resched();
         }
         (self.store.logs).forget_replaced(|it| it.old.segment == segment.number);

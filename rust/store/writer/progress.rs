@@ -29,7 +29,8 @@ impl Progress {
         self.is_cancelled.store(1, Relaxed);
     }
 
-    /// Notes that so much is `done` of a stage that covers some `percents`. Fails once cancelled.
+    /// Notes that `done` of `total` steps of a stage are done. The stage spans `percents` of the
+    /// start. Fails with `EINTR` once cancelled.
     pub(super) fn report(&self, percents: Range<u32>, done: u64, total: u64) -> Result {
         let part = percents.len() as u64 * done.min(total) / total.max(1);
         self.percent.store(percents.start + part as u32, Relaxed);

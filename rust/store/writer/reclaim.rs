@@ -5,7 +5,7 @@
 
 use super::{
     carry::{carry_forward, protected_bytes, restore_protected, Carry},
-    files::{with_overhead, Files, Tables, HEADROOM},
+    files::{with_overhead, Files, TableSizes, HEADROOM},
     freeze::await_writes,
     open_segment::MetadataWrite,
     output::{Output, Scope},
@@ -32,9 +32,9 @@ enum Goal {
     Room,
     /// Room in the index. Carries what is protected.
     Index,
-    /// A hard cap. Carries so much, and packs it as tightly as it has to.
+    /// Meeting `size` or `memory`. Carries what the value says, even out of nearly full segments.
     Cap(Carry),
-    /// Giving something back when nothing can be written. Passes over anything protected.
+    /// Freeing space or memory without writing. Skips segments with protected data.
     Release,
 }
 
@@ -47,7 +47,7 @@ enum Outcome {
 }
 
 /// What to do with a victim.
-enum Plan {
+enum Action {
     Evict(Carry),
     Keep,
     /// Evicting it would gain, but takes this much room to carry.
@@ -70,7 +70,7 @@ impl<D: Disk> Reclaim<'_, D> {
 
     /// Finds files for some segments whose writes are waiting for one, and makes room if need be. A
     /// segment for which no room can be made is dropped. Returns whether there were any.
-    pub(super) fn unblock(&mut self) -> Result<bool> {
+    pub(super) fn provide_files(&mut self) -> Result<bool> {
         let (logs, mut any) = (&self.store.logs, false);
         // Fills could keep this up for ever, and hold off the next commit.
         for segment in core::iter::from_fn(|| logs.blocked(|_| true)).take(MAX_LOGS as usize) {
@@ -106,7 +106,8 @@ impl<D: Disk> Reclaim<'_, D> {
         Ok(has_room)
     }
 
-    /// Has so many clean segments ready, and returns whether there was room for them.
+    /// Prepares clean segments until there are `wanted`, and returns whether there was room for
+    /// them.
     pub(super) fn prepare_clean(&mut self, wanted: u64) -> Result<bool> {
         let (segments, geometry) = (&self.store.segments, self.store.limits.geometry());
         while segments.has_clean_unlike(geometry) && self.output.drop_clean(self.files) {}
@@ -134,7 +135,7 @@ impl<D: Disk> Reclaim<'_, D> {
             if store.logs.backlog(|_, epoch| epoch < cut)? == 0 {
                 return self.output.summarise(Scope::All, cut).map(|()| cut);
             }
-            if !self.unblock()? {
+            if !self.provide_files()? {
                 await_writes(store, seen)?;
             }
         }
@@ -152,7 +153,7 @@ impl<D: Disk> Reclaim<'_, D> {
     }
 
     /// Makes room for the tables to grow, and still leave eviction its headroom.
-    pub(super) fn grow_tables(&mut self, change: impl FnOnce(&mut Tables)) -> Result {
+    pub(super) fn grow_tables(&mut self, change: impl FnOnce(&mut TableSizes)) -> Result {
         let (files, mut tables) = (&self.files, self.files.tables);
         change(&mut tables);
         let growth = tables.total().saturating_sub(files.tables.total());
@@ -255,7 +256,7 @@ impl<D: Disk> Reclaim<'_, D> {
 
     /// Evicts until `reached`. Reserves go only after all that is unprotected, and pins last.
     fn enforce_cap(&mut self, reached: &dyn Fn(&Files<D>) -> bool) -> Result {
-        // The second go has the segments that were open.
+        // `Protected` comes twice, as the open segments are sealed only after the first round.
         for carry in [
             Carry::Protected,
             Carry::Protected,
@@ -310,8 +311,9 @@ impl<D: Disk> Reclaim<'_, D> {
         Ok(outcome)
     }
 
-    /// Once every segment has been offered with no gain, this tries harder, and the second time it
-    /// gives up. It lists the files that are yet to be marked as spares in `unmarked`.
+    /// Evicts until `reached`. After a round over all segments that frees nothing, it makes one
+    /// more as a last resort, in which fuller segments are carried and the limit may be passed. It
+    /// lists the files that are yet to be marked as spares in `unmarked`.
     fn evict_until(
         &mut self,
         goal: Goal,
@@ -323,18 +325,18 @@ impl<D: Disk> Reclaim<'_, D> {
             return Ok(Outcome::Reached);
         }
         self.output.finish_sealed()?;
-        let (mut fruitless, mut is_pressed, mut least) = (0, false, self.files.needed());
+        let (mut fruitless, mut is_last_resort, mut least) = (0, false, self.files.needed());
         // A segment from before a resize, and the room that it takes to carry its protected data.
         let mut large: Option<(Arc<Segment<D::File>>, u64)> = None;
         let outcome = loop {
             if let Some((victim, _)) = large.take_if(|it| it.1 <= self.files.room_to_carry()) {
-                self.offer(&victim, Goal::Index, false, unmarked)?;
+                self.try_evict(&victim, Goal::Index, false, unmarked)?;
             }
             if large.is_none() && reached(self.files) {
                 break Outcome::Reached;
             }
             if fruitless > store.segments.count() + 1 {
-                if core::mem::replace(&mut is_pressed, true) {
+                if core::mem::replace(&mut is_last_resort, true) {
                     break Outcome::AllProtected;
                 }
                 fruitless = 0;
@@ -346,9 +348,9 @@ impl<D: Disk> Reclaim<'_, D> {
             let Some(victim) = number.and_then(|number| store.segments.get(number)) else {
                 break Outcome::NoVictim;
             };
-            let (plan, evicted) = self.offer(&victim, goal, is_pressed, unmarked)?;
-            match plan {
-                Plan::NeedsRoom(room) if goal == Goal::Room && large.is_none() => {
+            let (action, evicted) = self.try_evict(&victim, goal, is_last_resort, unmarked)?;
+            match action {
+                Action::NeedsRoom(room) if goal == Goal::Room && large.is_none() => {
                     large = self.can_free(room).then_some((victim, room));
                 }
                 _ => _ = large.take_if(|(large, _)| !self.exists(large)),
@@ -384,54 +386,54 @@ impl<D: Disk> Reclaim<'_, D> {
     }
 
     /// Evicts a victim, or else puts it behind the others. Also returns the bytes that were lost.
-    fn offer(
+    fn try_evict(
         &mut self,
         victim: &Arc<Segment<D::File>>,
         goal: Goal,
-        is_pressed: bool,
+        is_last_resort: bool,
         unmarked: &mut Vec<u32>,
-    ) -> Result<(Plan, u64)> {
+    ) -> Result<(Action, u64)> {
         let (store, files) = (self.store, &mut *self.files);
         // A lowered limit can leave no room to carry, and no segment that needs none. Protected data
         // may then pass the limit for a moment, on its way to fewer segments.
         files.may_overdraw = matches!(goal, Goal::Cap(_))
             && files.needed() > store.limits.settings().max_size()
-            || is_pressed && store.index.protects_anything() && files.room_to_carry() == 0;
+            || is_last_resort && store.index.protects_anything() && files.room_to_carry() == 0;
         files.planned_limit = files.limit();
         restore_protected(store, victim);
-        let plan = self.plan(victim, goal, is_pressed);
-        let evicted = match plan {
-            Plan::Evict(carry) => self.evict(victim, carry, goal, unmarked),
-            Plan::Keep | Plan::NeedsRoom(_) => Ok(0),
+        let action = self.choose_action(victim, goal, is_last_resort);
+        let evicted = match action {
+            Action::Evict(carry) => self.evict(victim, carry, goal, unmarked),
+            Action::Keep | Action::NeedsRoom(_) => Ok(0),
         };
         self.files.may_overdraw = false;
         if self.exists(victim) {
             store.policy.with(|policy| policy.requeue(victim.number));
         }
-        Ok((plan, evicted?))
+        Ok((action, evicted?))
     }
 
-    fn plan(&self, victim: &Segment<D::File>, goal: Goal, is_pressed: bool) -> Plan {
+    fn choose_action(&self, victim: &Segment<D::File>, goal: Goal, is_last_resort: bool) -> Action {
         let (carry, most_32nds) = match goal {
-            Goal::Cap(Carry::Nothing) => return Plan::Evict(Carry::Nothing),
-            Goal::Cap(carry) if is_pressed => (carry, 31),
+            Goal::Cap(Carry::Nothing) => return Action::Evict(Carry::Nothing),
+            Goal::Cap(carry) if is_last_resort => (carry, 31),
             // With more, copying would gain next to nothing.
             Goal::Cap(carry) => (carry, 26),
             _ => (Carry::Protected, 26),
         };
         let Ok(protected) = protected_bytes(self.store, victim, carry) else {
-            return Plan::Keep;
+            return Action::Keep;
         };
         let files = &self.files;
         match (goal, files.room_to_carry().checked_sub(protected)) {
-            (Goal::Tidy | Goal::Release, _) if protected == 0 => Plan::Evict(Carry::Nothing),
-            (Goal::Tidy | Goal::Release, _) => Plan::Keep,
-            _ if protected >= u64::from(victim.geometry.size()) / 32 * most_32nds => Plan::Keep,
-            (_, None) => Plan::NeedsRoom(protected),
+            (Goal::Tidy | Goal::Release, _) if protected == 0 => Action::Evict(Carry::Nothing),
+            (Goal::Tidy | Goal::Release, _) => Action::Keep,
+            _ if protected >= u64::from(victim.geometry.size()) / 32 * most_32nds => Action::Keep,
+            (_, None) => Action::NeedsRoom(protected),
             (Goal::Room, Some(left)) if !files.may_overdraw => {
-                Plan::Evict(Carry::ProtectedAndWanted(left))
+                Action::Evict(Carry::ProtectedAndWanted(left))
             }
-            (_, Some(_)) => Plan::Evict(carry),
+            (_, Some(_)) => Action::Evict(carry),
         }
     }
 

@@ -34,16 +34,16 @@ pub(super) fn rebuild<D: Disk>(
     // Ids in a file that is missing now, and comes back, must not be met again either.
     (store.ids).skip_to(store.ids.next().saturating_add(random() >> 32));
 
-    let unresolved = |(store, slots): SlotTask<Parts<D>>| Ok(store.index.unresolved(slots)?);
+    let suspects = |(store, slots): SlotTask<Parts<D>>| Ok(store.index.suspects(slots)?);
     tables::in_parallel(
         store,
         store,
         store.index.slots(),
         (progress, 90..99),
-        unresolved,
+        suspects,
         |slots| {
             for object in slots.iter().filter_map(|&slot| store.index.object_in(slot)) {
-                store.index.resolve(&object);
+                store.index.drop_if_redundant(&object);
                 cond_resched();
             }
             Ok(())

@@ -15,7 +15,7 @@ use crate::store::{
 const RECENCY_PERIOD: u64 = 3600 * SECOND;
 
 pub(super) struct SuperblockFiles {
-    /// What both are known to have, beside the current version.
+    /// The state that both files hold, if both are sound and of the current version.
     saved: Option<State>,
     /// These are saved with the recency.
     totals: Totals,
@@ -57,7 +57,7 @@ impl SuperblockFiles {
         }
         let state = State {
             bad_segments,
-            spending: store.write_budget.to_save(),
+            budget_use: store.write_budget.to_save(),
             totals: self.totals,
         };
         if self.saved.take() != Some(state) {

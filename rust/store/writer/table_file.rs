@@ -2,7 +2,7 @@
 
 //! The file of the objects or of the pins, which changes a slot at a time.
 
-use super::{files::Tables, reclaim::Reclaim};
+use super::{files::TableSizes, reclaim::Reclaim};
 use crate::platform::{prelude::*, sort};
 use crate::store::{
     disk::{scan::TableReader, Disk, DiskFile, Mode},
@@ -82,7 +82,7 @@ pub(super) fn read_objects<D: Disk>(
 
 pub(super) struct TableFile {
     name: FileName,
-    size: fn(&mut Tables) -> &mut u64,
+    size: fn(&mut TableSizes) -> &mut u64,
     /// What a commit has taken to write. If it fails, the next adds to them.
     changes: Changes,
     /// Whether those move records. The new ones must then be durable before the old are cleared.
@@ -90,7 +90,7 @@ pub(super) struct TableFile {
 }
 
 impl TableFile {
-    pub(super) fn new(name: FileName, size: fn(&mut Tables) -> &mut u64) -> Self {
+    pub(super) fn new(name: FileName, size: fn(&mut TableSizes) -> &mut u64) -> Self {
         Self {
             name,
             size,
@@ -163,6 +163,6 @@ impl TableFile {
 
     /// Frees the slots whose clearing is durable now.
     pub(super) fn note_synced<E: Named>(&mut self, table: &Table<E>) {
-        table.release(&core::mem::take(&mut self.changes).cleared);
+        table.free_slots(&core::mem::take(&mut self.changes).cleared);
     }
 }

@@ -6,7 +6,7 @@ use crate::platform::{cond_resched, prelude::*, sort};
 use crate::store::{
     disk::Disk,
     metrics::Count,
-    object::{Member, Object},
+    object::{ChunkRef, Object},
     parts::Parts,
     policy::volumes::Limited,
     segments::segment::Segment,
@@ -34,16 +34,16 @@ pub(super) fn trim_volumes<D: Disk>(store: &Parts<D>) -> Result {
     Ok(())
 }
 
-/// The members of a segment that belong to a volume, with their objects.
-fn own_members<'a, D: Disk>(
+/// The chunks of a segment that belong to a volume, with their objects.
+fn own_chunks<'a, D: Disk>(
     store: &'a Parts<D>,
     volume: &'a Volume,
-    members: impl Iterator<Item = Member> + 'a,
-) -> impl Iterator<Item = (Member, Object)> + 'a {
-    members.filter_map(|member| {
+    chunks: impl Iterator<Item = ChunkRef> + 'a,
+) -> impl Iterator<Item = (ChunkRef, Object)> + 'a {
+    chunks.filter_map(|listed| {
         cond_resched();
-        let object = store.index.object_in(member.slot)?;
-        (store.index.belongs_to(&object, volume)).then_some((member, object))
+        let object = store.index.object_in(listed.slot)?;
+        (store.index.belongs_to(&object, volume)).then_some((listed, object))
     })
 }
 
@@ -53,14 +53,13 @@ fn fit_policy<D: Disk>(store: &Parts<D>, limited: Limited<'_>) {
     }
 }
 
-/// Starts a volume's policy on what the cache's knows of its data.
+/// Makes a volume's policy, and tells it of each extent that the volume has.
 fn make_policy<D: Disk>(store: &Parts<D>, limited: Limited<'_>) -> Result {
     let adopt = |segment: Arc<Segment<D::File>>| -> Result {
         if segment.volume_bits() & volume_bit(limited.number) != 0 {
-            for (member, object) in own_members(store, limited.volume, segment.distinct_members()?)
-            {
+            for (listed, object) in own_chunks(store, limited.volume, segment.distinct_chunks()?) {
                 for extent in
-                    (store.index.extents).in_segment(&object, member.chunk, segment.number)
+                    (store.index.extents).in_segment(&object, listed.chunk, segment.number)
                 {
                     store.policy.adopt(limited.volume.id, &object, &extent);
                 }
@@ -99,17 +98,17 @@ fn empty<D: Disk>(
 ) -> bool {
     let (index, number) = (&store.index, segment.number);
     let mut is_empty = part.end <= segment.written() || segment.has_final_checksums();
-    for (member, object) in own_members(store, volume, segment.members()) {
+    for (listed, object) in own_chunks(store, volume, segment.chunks()) {
         if volume.cached.get() <= volume.settings().reserve {
             return false;
         }
         if index.is_pinned(&object) {
-            is_empty &= (index.extents.in_segment(&object, member.chunk, number)).all(|it| {
+            is_empty &= (index.extents.in_segment(&object, listed.chunk, number)).all(|it| {
                 it.position >= part.end || it.position + it.len(object.size()) <= part.start
             });
             continue;
         }
-        let bytes = index.forget_member(member, number, part);
+        let bytes = index.forget_chunk(listed, number, part);
         store.metrics.add(Count::EvictedBytes, bytes);
     }
     is_empty

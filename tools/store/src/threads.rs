@@ -120,7 +120,7 @@ impl Disk for Threaded {
 
 /// What all the runs of one test did, to show that they met what they are for.
 #[derive(Default)]
-struct Tally {
+struct PinTotals {
     hits: AtomicU64,
     evictions: AtomicU64,
     carried: AtomicU64,
@@ -141,11 +141,11 @@ struct Client {
     store: Arc<Store<Threaded>>,
     parts: Arc<Parts<Threaded>>,
     mount: Arc<Mount>,
-    tally: Arc<Tally>,
+    tally: Arc<PinTotals>,
 }
 
 impl Client {
-    fn open(disk: &Threaded, tally: &Arc<Tally>) -> (Self, Box<Writer<Threaded>>) {
+    fn open(disk: &Threaded, tally: &Arc<PinTotals>) -> (Self, Box<Writer<Threaded>>) {
         let writer = open(disk.clone(), disk.limits(6)).unwrap();
         let (store, parts) = (Store::of(&writer).unwrap(), writer.parts().clone());
         if disk.is_wide {
@@ -236,7 +236,7 @@ impl Client {
 }
 
 /// Three clients, the writer and the disk's workers, until a stop. Then a restart.
-fn run(tally: &Arc<Tally>, is_wide: bool) {
+fn run(tally: &Arc<PinTotals>, is_wide: bool) {
     machine::reset_random();
     machine::set_time(SECOND);
     let disk = Threaded {
@@ -290,7 +290,7 @@ fn config() -> shuttle::Config {
 }
 
 fn explore(scheduler: impl Scheduler + 'static, is_wide: bool) {
-    let tally = Arc::new(Tally::default());
+    let tally = Arc::new(PinTotals::default());
     let shared = tally.clone();
     shuttle::Runner::new(scheduler, config()).run(move || run(&shared, is_wide));
     for count in [
@@ -344,7 +344,7 @@ fn search_during_changes() {
             }
         }
         assert!(other.parts.index.table().set_limit(KEPT as u32));
-        other.parts.index.cut_slots();
+        other.parts.index.truncate_objects();
     });
     for number in (0..KEPT).cycle().take(60) {
         let found = client.store.find(&client.identity(&file(number)).name);

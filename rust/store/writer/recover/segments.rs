@@ -8,15 +8,15 @@
 
 use super::{
     found::{find_files, FoundFile, Position, DEPTH},
-    tables::{width, Moved},
+    tables::{task_count, Moved},
 };
 use crate::platform::{cond_resched, prelude::*};
 use crate::store::{
     disk::{parallel, Disk},
     format::{SummaryEntry, BLOCK},
-    index::extents::Found,
+    index::extents::Replayed,
     memory::collect,
-    object::Member,
+    object::ChunkRef,
     parts::Parts,
     segments::segment::Segment,
     writer::{progress::Progress, recency::Saved, reclaim::Reclaim},
@@ -110,7 +110,7 @@ fn read_and_replay<D: Disk>(
     for replay in parallel::map(&*store.disk, tasks, read)? {
         let mut replay = replay?;
         store.ids.skip_to(replay.highest_id);
-        // Nothing may overtake the rest of a long summary.
+        // Later segments must wait until a long summary has been replayed to its end.
         if is_due {
             due.push((replay.segment.clone(), core::mem::take(&mut replay.entries)))?;
             is_due = replay.next.is_none();
@@ -140,14 +140,14 @@ fn read<D: Disk>(
     let Some(position) = replay.next.filter(|_| replay.entries.is_empty()) else {
         return Ok(replay);
     };
-    let (file, mut members) = (context.files.get(replay.index).ok_or(EINVAL)?, Vec::new());
+    let (file, mut chunks) = (context.files.get(replay.index).ok_or(EINVAL)?, Vec::new());
     replay.entries = collect((0..SHARDS).map(|_| Vec::new()))?;
     replay.next = file.read_summary(position, context.pages, |entry, source| {
         replay.highest_id = replay.highest_id.max(entry.object).max(source);
         // An eviction that was interrupted is undone, which gives back the room that it took.
         if source == 0 || !context.has_segment(source) {
             let (slot, chunk) = (context.moved.slot_of(&entry), entry.chunk);
-            members.push(Member { slot, chunk })?;
+            chunks.push(ChunkRef { slot, chunk })?;
             let shard = replay
                 .entries
                 .get_mut(slot as usize % SHARDS)
@@ -156,7 +156,7 @@ fn read<D: Disk>(
         }
         Ok(())
     })?;
-    replay.segment.add_members(0, members)?;
+    replay.segment.add_chunks(0, chunks)?;
     Ok(replay)
 }
 
@@ -167,8 +167,8 @@ type Summaries<F> = Vec<(Arc<Segment<F>>, Vec<Vec<SummaryEntry>>)>;
 fn add_to_index<D: Disk>(
     store: &Arc<Parts<D>>,
     summaries: Summaries<D::File>,
-) -> Result<Vec<Found>> {
-    let (summaries, step) = (new_arc(summaries)?, SHARDS.div_ceil(width()));
+) -> Result<Vec<Replayed>> {
+    let (summaries, step) = (new_arc(summaries)?, SHARDS.div_ceil(task_count()));
     let task = |first| (store.clone(), summaries.clone(), first..first + step);
     let tasks = collect((0..SHARDS).step_by(step).map(task))?;
     let mut total = nothing_found(summaries.len())?;
@@ -184,7 +184,7 @@ type ShardTask<D> = (
     Range<usize>,
 );
 
-fn add_shards<D: Disk>((store, summaries, shards): ShardTask<D>) -> Result<Vec<Found>> {
+fn add_shards<D: Disk>((store, summaries, shards): ShardTask<D>) -> Result<Vec<Replayed>> {
     let mut all = nothing_found(summaries.len())?;
     for shard in shards {
         for ((segment, entries), found) in summaries.iter().zip(&mut all) {
@@ -196,6 +196,6 @@ fn add_shards<D: Disk>((store, summaries, shards): ShardTask<D>) -> Result<Vec<F
     Ok(all)
 }
 
-fn nothing_found(count: usize) -> Result<Vec<Found>, AllocError> {
-    collect((0..count).map(|_| Found::default()))
+fn nothing_found(count: usize) -> Result<Vec<Replayed>, AllocError> {
+    collect((0..count).map(|_| Replayed::default()))
 }

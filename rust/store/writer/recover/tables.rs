@@ -10,7 +10,7 @@ use crate::store::{
     parts::Parts,
     policy::Claim,
     tenants::volume::Volume,
-    writer::{commit::Committer, cut::Vacancies, files::Files, progress::Progress},
+    writer::{commit::Committer, files::Files, progress::Progress, shrink::SlotReclaimer},
 };
 use core::ops::Range;
 
@@ -21,7 +21,7 @@ const MOST_TASKS: u32 = 32;
 const WRITTEN_AT_ONCE: usize = 1024;
 
 /// How many tasks keep the processors busy while some of them wait for the disk.
-pub(super) fn width() -> usize {
+pub(super) fn task_count() -> usize {
     (2 * cpus()).clamp(1, MOST_TASKS) as usize
 }
 
@@ -29,7 +29,7 @@ pub(super) fn width() -> usize {
 pub(super) type SlotTask<C> = (Arc<C>, Range<u32>);
 
 /// Has workers do `work` on the slots below `end`, and passes what they return to `finish`. No
-/// worker runs meanwhile. The progress goes through some percentages.
+/// worker runs meanwhile. Meanwhile the progress moves through `percents`.
 pub(super) fn in_parallel<D: Disk, C: Send + Sync + 'static, R: Send + 'static>(
     store: &Parts<D>,
     context: &Arc<C>,
@@ -42,7 +42,7 @@ pub(super) fn in_parallel<D: Disk, C: Send + Sync + 'static, R: Send + 'static>(
     while let Some(&done) = starts.peek() {
         progress.report(percents.clone(), done.into(), end.into())?;
         let slots = |start: u32| start..end.min(start.saturating_add(SLOTS_PER_TASK));
-        let some = starts.by_ref().take(width());
+        let some = starts.by_ref().take(task_count());
         let tasks = collect(some.map(|start| (context.clone(), slots(start))))?;
         for result in parallel::map(&*store.disk, tasks, work)? {
             finish(result?)?;
@@ -169,7 +169,8 @@ pub(super) fn load<D: Disk>(
     Ok(Moved(moved))
 }
 
-/// Returns the size of a table's file, and has the next commit cut it if it is longer than its `slots`.
+/// Returns the size of a table's file, and has the next commit truncate it if it is longer than its
+/// `slots`.
 fn note_size<D: Disk>(store: &Parts<D>, reader: &TableReader<'_, D>, slots: u32) -> u64 {
     if reader.size() > u64::from(slots) * ObjectRecord::SIZE as u64 {
         store.pending.mark_dirty(ObjectRecord::SIZE as u64);
@@ -198,7 +199,7 @@ fn load_some_objects<D: Disk>((context, slots): SlotTask<Context<D>>) -> Result<
             records.push(object)?;
         }
         store.index.load(slice.slots.start, &records)?;
-        store.index.table().release(&free);
+        store.index.table().free_slots(&free);
     }
     Ok(loaded)
 }
@@ -236,7 +237,7 @@ impl<'a, D: Disk> Loader<'a, D> {
                 Some((context.volume(record.volume)?, record))
             });
             if slot < within && loaded.is_free(slot, bytes.is_some(), pin.is_some()) {
-                table.release(&[slot]);
+                table.free_slots(&[slot]);
             }
             if slot + 1 == within {
                 table.end_loading(loaded.end);
@@ -316,7 +317,7 @@ impl<'a, D: Disk> Loader<'a, D> {
         )?;
         index.table().end_loading(loaded.end);
         loaded.report(store, FileName::Objects);
-        let (mut moved, mut vacancies) = (loaded.moved, Vacancies::default());
+        let (mut moved, mut reclaimer) = (loaded.moved, SlotReclaimer::default());
         if !index.protects_anything() {
             return Ok(moved);
         }
@@ -326,7 +327,9 @@ impl<'a, D: Disk> Loader<'a, D> {
                 None if volume.settings().reserve > 0 => Claim::Reserve,
                 None => return Ok(()),
             };
-            if let Some(object) = vacancies.fill(store, claim, || index.adopt(volume, record))? {
+            if let Some(object) =
+                reclaimer.make_room(store, claim, || index.adopt(volume, record))?
+            {
                 moved.push((object.id, object.slot))?;
                 if moved.len() % WRITTEN_AT_ONCE == 0 {
                     // If this fails they wait in memory, and the writer tries again.

@@ -6,7 +6,7 @@ use crate::platform::machine::fail_allocations;
 use crate::store::policy::{
     history::History,
     model::Model,
-    rules::Outcome,
+    rules::ReadKind,
     types::{Access, Declined, Lane, Room, Share},
 };
 use std::cell::Cell;
@@ -21,18 +21,18 @@ impl Policy {
         Self(Model::new(), History::new())
     }
 
-    fn read(&mut self, access: Access, outcome: Outcome) -> Result<Lane, Declined> {
-        let visit = self.0.rules().proof.record(&mut self.1, access, outcome);
+    fn read(&mut self, access: Access, kind: ReadKind) -> Result<Lane, Declined> {
+        let visit = self.0.rules().proof.record(&mut self.1, access, kind);
         self.0.missed(visit, access.bytes);
         self.0.rules().lane_for(&visit)
     }
 
     fn miss(&mut self, access: Access) -> Result<Lane, Declined> {
-        self.read(access, Outcome::Miss)
+        self.read(access, ReadKind::Miss)
     }
 
     fn insist(&mut self, access: Access) {
-        _ = self.read(access, Outcome::Insisted);
+        _ = self.read(access, ReadKind::Claimed);
     }
 
     fn placement(&mut self, access: Access) -> Result<Lane, Declined> {
@@ -53,7 +53,7 @@ impl Policy {
     }
 
     fn fit(&mut self) -> bool {
-        self.1.fit(self.0.demand())
+        self.1.fit(self.0.sizing())
     }
 
     fn memory(&self) -> usize {

@@ -118,9 +118,9 @@ fn memory_after_a_cut(count: usize) -> Result<u64> {
     rig.commit();
     let index = &rig.parts.index;
     index.table().set_limit(1000);
-    index.cut_slots();
+    index.truncate_objects();
     index.pins.table().set_limit(1000);
-    index.cut_pins();
+    index.truncate_pins();
     Ok(rig.store.usage().memory_index_bytes)
 }
 

@@ -8,7 +8,7 @@ use crate::store::{
     limits::{Settings, MIB, MIN_MEMORY},
     metrics::Count,
     policy::types::Lane,
-    Places, Selection,
+    PathFilter, Selection,
 };
 use crate::testing::{
     disk::Medium,
@@ -102,13 +102,13 @@ fn pin_at(rig: &Rig, file: &File, holder: Holder, path: &str) -> Result {
 
 fn release(rig: &mut Rig, holder: Holder, within: &str, before: u64) -> Result<u64> {
     rig.commit();
-    let mut places = Places::default();
-    places.include(&rig.store.pins().hash_path(within.as_bytes()))?;
+    let mut paths = PathFilter::default();
+    paths.include(&rig.store.pins().hash_path(within.as_bytes()))?;
     let selection = Selection {
         user: Some(holder.user),
         set: Some(holder.set),
         volume: None,
-        places,
+        paths,
         pathless: false,
         before,
     };

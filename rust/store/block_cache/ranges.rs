@@ -16,7 +16,7 @@ pub(super) const LARGEST: u32 = 512 << 10;
 /// A read continues from an entry if it starts at most so many bytes after its end, and at most so
 /// many loads after its load. Any looser, and a reader in random order would often seem to.
 const CONTINUATIONS: [(u32, u64); 2] = [(64 << 10, 64), (0, 1024)];
-/// Bounds the cost of adding one.
+/// Bounds the cost of inserting an entry.
 const MAX_ENTRIES: usize = 1024;
 /// The sweeps that an entry outlasts after each use.
 const CHANCES: u8 = 2;
@@ -39,7 +39,7 @@ struct Entry {
     /// The bytes that readers have had from it.
     served: u32,
     /// Whether the next entry is to be loaded as soon as this one is well used.
-    leads: bool,
+    prefetches_next: bool,
     chances: u8,
 }
 
@@ -49,15 +49,15 @@ impl Entry {
     }
 }
 
-/// An entry in a reader's hands.
-pub(super) struct Found {
+/// A reader's reference to a loaded entry.
+pub(super) struct Loaded {
     pub(super) start: u32,
     pub(super) buffer: Arc<Buffer>,
     /// Where the next entry starts, if this reader is to have it loaded.
     pub(super) next: Option<u32>,
 }
 
-impl Found {
+impl Loaded {
     /// Where it ends in its segment.
     pub(super) fn end(&self) -> u32 {
         self.start + self.buffer.bytes.len() as u32
@@ -71,14 +71,14 @@ impl Found {
 }
 
 /// Sorted entries that do not overlap.
-pub(super) struct List {
+pub(super) struct Ranges {
     pub(super) sequence: u64,
     /// Entries before this hold checksums.
     data_start: u32,
     entries: Vec<Entry>,
 }
 
-impl List {
+impl Ranges {
     pub(super) fn new(sequence: u64, data_start: u32) -> Self {
         Self {
             sequence,
@@ -117,7 +117,7 @@ impl List {
     }
 
     /// The entry that holds the start of `wanted`, which counts as used.
-    pub(super) fn serve(&mut self, wanted: &Range<u32>) -> Option<Found> {
+    pub(super) fn serve(&mut self, wanted: &Range<u32>) -> Option<Loaded> {
         let index = self.locate(wanted.start);
         let entry = self.entries.get_mut(index)?;
         let (start, end) = (entry.range.start, entry.range.end);
@@ -128,7 +128,7 @@ impl List {
             .clone();
         entry.served = (entry.served).saturating_add(wanted.end.min(end) - wanted.start);
         entry.chances = CHANCES;
-        let is_due = entry.is_well_used() && core::mem::take(&mut entry.leads);
+        let is_due = entry.is_well_used() && core::mem::take(&mut entry.prefetches_next);
         // The reader has moved on, and the page cache has what it took.
         let previous = index
             .checked_sub(1)
@@ -138,7 +138,7 @@ impl List {
                 previous.chances = 0;
             }
         }
-        Some(Found {
+        Some(Loaded {
             start,
             buffer,
             next: is_due.then_some(end),
@@ -176,7 +176,7 @@ impl List {
         &mut self,
         id: LoadId,
         range: Range<u32>,
-        leads: bool,
+        prefetches_next: bool,
     ) -> Result<(), AllocError> {
         if self.entries.len() >= MAX_ENTRIES {
             let entries = self.entries.iter().enumerate();
@@ -191,7 +191,7 @@ impl List {
             load: id,
             buffer: None,
             served: 0,
-            leads,
+            prefetches_next,
             chances: CHANCES,
         };
         self.entries.insert(index, entry)

@@ -10,7 +10,7 @@ const MOST: u64 = 32;
 
 /// The segments that the logs have started lately.
 #[derive(Default)]
-pub(super) struct Demand {
+pub(super) struct CleanTarget {
     period_began: u64,
     started_then: u64,
     in_last_period: u64,
@@ -18,9 +18,9 @@ pub(super) struct Demand {
     is_refused: bool,
 }
 
-impl Demand {
-    /// `started` counts the segments so far, and `width` is that of the cache's limits.
-    pub(super) fn wanted(&mut self, started: u64, width: u64) -> u64 {
+impl CleanTarget {
+    /// `started` counts the segments so far, and `most_open` comes from the cache's limits.
+    pub(super) fn wanted(&mut self, started: u64, most_open: u64) -> u64 {
         let (age, in_period) = (
             now().saturating_sub(self.period_began),
             started - self.started_then,
@@ -33,13 +33,13 @@ impl Demand {
                 is_refused: false,
             };
         }
-        // One segment alone shows no haste.
+        // A single new segment does not mean that the cache is being filled quickly.
         let recent = (started - self.started_then)
             .saturating_sub(1)
             .max(self.in_last_period);
         match self.is_refused {
             true => 0,
-            false => recent.min(width.saturating_sub(1)).min(MOST),
+            false => recent.min(most_open.saturating_sub(1)).min(MOST),
         }
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Cutting the tables to a lowered `size` or `memory`. Pins, and the objects that are protected, first
+//! Shrinking the tables to a lowered `size` or `memory`. Pins, and the objects that are protected, first
 //! move to slots that stay.
 
 use super::{
@@ -13,7 +13,7 @@ use crate::store::{
     disk::Disk,
     format::{FileName, ObjectRecord, PinRecord},
     metrics::Count,
-    object::{Member, Object},
+    object::{ChunkRef, Object},
     parts::Parts,
     policy::Claim,
 };
@@ -24,14 +24,14 @@ const STEP: u32 = 256;
 
 /// Frees slots below the limit, by dropping objects that have less of a claim.
 #[derive(Default)]
-pub(super) struct Vacancies {
+pub(super) struct SlotReclaimer {
     /// How far the search has got for objects with no claim, and for those of a reserve.
     next: [u32; 2],
 }
 
-impl Vacancies {
+impl SlotReclaimer {
     /// Calls `place` until it has found a slot. Returns `None` if none can be freed for `claim`.
-    pub(super) fn fill<D: Disk>(
+    pub(super) fn make_room<D: Disk>(
         &mut self,
         store: &Parts<D>,
         claim: Claim,
@@ -59,8 +59,8 @@ impl Vacancies {
     }
 }
 
-/// Returns whether either table was too long. A commit then cuts its file.
-pub(super) fn cut_tables<D: Disk>(
+/// Returns whether either table was too long. A commit then truncates its file.
+pub(super) fn shrink_tables<D: Disk>(
     committer: &mut Committer,
     reclaim: &mut Reclaim<'_, D>,
 ) -> Result<bool> {
@@ -80,17 +80,17 @@ pub(super) fn cut_tables<D: Disk>(
             record.map_or(Ok(()), |record| index.pins.relocate(slot, &record))
         })
     })?;
-    index.cut_pins();
+    index.truncate_pins();
 
     let has_claim = |object: &Object| index.claim(object) != Claim::None;
     let must_move = |slot| index.object_in(slot).is_some_and(|it| has_claim(&it));
-    let (objects, mut vacancies) = (slot_limit..index.slots(), Vacancies::default());
+    let (objects, mut reclaimer) = (slot_limit..index.slots(), SlotReclaimer::default());
     move_in_steps(committer, reclaim, objects, must_move, |slots| {
         read_objects(store, slots, has_claim, |object, record| {
-            move_object(store, &mut vacancies, object, record)
+            move_object(store, &mut reclaimer, object, record)
         })
     })?;
-    index.cut_slots();
+    index.truncate_objects();
     Ok(true)
 }
 
@@ -121,12 +121,12 @@ fn move_in_steps<D: Disk>(
 
 fn move_object<D: Disk>(
     store: &Parts<D>,
-    vacancies: &mut Vacancies,
+    reclaimer: &mut SlotReclaimer,
     object: &Object,
     record: &ObjectRecord<'_>,
 ) -> Result {
     let index = &store.index;
-    let placed = vacancies.fill(store, index.claim(object), || {
+    let placed = reclaimer.make_room(store, index.claim(object), || {
         index.relocate(object, record)
     })?;
     let Some(moved) = placed.filter(|moved| moved.slot != object.slot) else {
@@ -141,7 +141,7 @@ fn move_object<D: Disk>(
         if let Some(segment) = store.segments.get(extent.segment) {
             // Eviction would not find an extent that its segment does not list.
             let (slot, chunk) = (moved.slot, extent.chunk);
-            (segment.add_members(0, [Member { slot, chunk }]))
+            (segment.add_chunks(0, [ChunkRef { slot, chunk }]))
                 .inspect_err(|_| _ = index.remove_whole(&moved))?;
         }
         cond_resched();

@@ -3,17 +3,17 @@
 //! The chunks that have had data in a segment.
 
 use crate::platform::prelude::*;
-use crate::store::{memory::paged::Paged, object::Member};
+use crate::store::{memory::paged::Paged, object::ChunkRef};
 
 /// A small file has only a first chunk, which takes half the memory.
-pub(super) struct Members {
+pub(super) struct ChunkList {
     pub(super) first_chunks: Paged<u32>,
-    pub(super) others: Paged<Member>,
+    pub(super) others: Paged<ChunkRef>,
     /// The `volume_bit` of each volume that has had data here.
     pub(super) volumes: u64,
 }
 
-impl Members {
+impl ChunkList {
     pub(super) fn new() -> Self {
         Self {
             first_chunks: Paged::new(),
@@ -26,7 +26,7 @@ impl Members {
         self.first_chunks.memory() + self.others.memory()
     }
 
-    pub(super) fn add(&mut self, member: Member) -> Result<(), AllocError> {
+    pub(super) fn add(&mut self, listed: ChunkRef) -> Result<(), AllocError> {
         // Interleaved readers each come back to their chunk a little later.
         fn push_unless_recent<T: PartialEq>(list: &mut Paged<T>, new: T) -> Result<(), AllocError> {
             if list
@@ -40,9 +40,9 @@ impl Members {
             }
             list.push(new)
         }
-        match member.chunk {
-            0 => push_unless_recent(&mut self.first_chunks, member.slot),
-            _ => push_unless_recent(&mut self.others, member),
+        match listed.chunk {
+            0 => push_unless_recent(&mut self.first_chunks, listed.slot),
+            _ => push_unless_recent(&mut self.others, listed),
         }
     }
 }
