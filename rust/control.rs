@@ -124,11 +124,8 @@ impl Control {
             current.forget_failed_start();
             return Ok(());
         }
-        if self
-            .instance
-            .as_ref()
-            .map_or(Ok(true), |it| it.must_move(config))?
-        {
+        let instance = self.instance.as_ref();
+        if instance.map_or(Ok(true), |it| it.must_move(config))? {
             // A cache that moves stays stopped if the new directory is refused.
             self.stop();
             self.instance = Some(Instance::start(config, current)?);

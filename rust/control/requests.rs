@@ -37,7 +37,7 @@ impl Handler for Current {
     fn file(&self, action: FileAction, request: &mut FileRequest) -> Result {
         let user = match action {
             // Anyone may ask, and only a member's answer depends on who does.
-            FileAction::Resident => (self.member().filter(|_| !caller::is_admin())).unwrap_or(0),
+            FileAction::Resident => self.member().filter(|_| !caller::is_admin()).unwrap_or(0),
             FileAction::Warm | FileAction::Pin | FileAction::Unpin => self.holder()?,
             FileAction::Evict => require_admin().map(|()| 0)?,
         };

@@ -70,7 +70,7 @@ fn mount_on(cache: &Cache, major: u32, minor: u32) -> Result<Mount> {
         .iter()
         .find(|mount| split_device(mount.device()) == (major, minor))
         .ok_or(ENXIO)?;
-    (cache.store).volumes().mount(
+    cache.store.volumes().mount(
         superblock.volume_key().ok_or(ENXIO)?,
         superblock.volume_coherency(),
     )

@@ -254,11 +254,8 @@ impl CacheDir {
 
     fn restore_directory(&self, state: &mut State) -> Result {
         let (ops, dir) = (&self.ops, self.ops.dir());
-        if state
-            .directory
-            .as_ref()
-            .is_some_and(|old| self.is_in_place(old))
-        {
+        let old = state.directory.as_deref();
+        if old.is_some_and(|old| self.is_in_place(old)) {
             return Ok(());
         }
         let parent = self.path.rebuild().map_err(|error| match error {
@@ -269,12 +266,7 @@ impl CacheDir {
             _ => ops.last_error.cannot("find or create", dir, error),
         })?;
         let directory = ops.enter(&parent)?;
-        if state
-            .directory
-            .as_deref()
-            .is_some_and(Directory::is_encrypted)
-            && !directory.is_encrypted()
-        {
+        if old.is_some_and(Directory::is_encrypted) && !directory.is_encrypted() {
             return Err(ops.last_error.note(
                 EPERM,
                 format_args!("the encrypted directory {dir}/{DIRECTORY} has gone; stop the cache and start it again"),

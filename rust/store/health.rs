@@ -182,12 +182,8 @@ impl Health {
     }
 
     pub(crate) fn is_writer_stalled(&self, now: u64) -> bool {
-        [&self.writer_io, &self.oldest_write]
-            .into_iter()
-            .any(|began| {
-                let began = began.load(Relaxed);
-                began != 0 && now.saturating_sub(began) > WRITE_PATIENCE
-            })
+        let is_late = |began: u64| began != 0 && now.saturating_sub(began) > WRITE_PATIENCE;
+        is_late(self.writer_io.load(Relaxed)) || is_late(self.oldest_write.load(Relaxed))
     }
 
     fn reads(&self, submitter: Submitter) -> &Reads {

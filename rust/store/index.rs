@@ -112,7 +112,7 @@ impl Index {
     /// Computes an object's check again from its record, after its volume's trust has changed.
     pub(crate) fn recheck(&self, object: &Object, volume: &Volume, record: &ObjectRecord<'_>) {
         // Under the lock, so that the latest change of trust has the last word.
-        (self.objects).with_entry(object, |entry| {
+        self.objects.with_entry(object, |entry| {
             entry.check = self.hasher.trusted_check(volume, record)
         });
     }
@@ -458,7 +458,7 @@ impl Index {
     /// The loaded `slots` that need [`Self::drop_if_redundant`]. The rules of [`Table::select`]
     /// apply.
     pub(crate) fn suspects(&self, slots: Range<u32>) -> Result<Vec<u32>, AllocError> {
-        (self.table()).select(slots, |entry| {
+        self.table().select(slots, |entry| {
             entry.read(|details| details.extents.is_empty())
         })
     }
@@ -511,10 +511,9 @@ impl Index {
     /// Drops an object so that another can move to its slot at once. Returns how many bytes it had.
     pub(crate) fn vacate(&self, object: &Object) -> Result<u64, AllocError> {
         let bytes = self.remove_whole(object);
-        (self
-            .table()
-            .with_name(object.name, |locked| locked.reuse_cleared()))
-        .map(|()| bytes)
+        self.table()
+            .with_name(object.name, |locked| locked.reuse_cleared())
+            .map(|()| bytes)
     }
 
     /// Moves an object below the limit, if a slot is free. Its segments must then list it again.
@@ -541,7 +540,7 @@ impl Index {
     ) -> Result<Option<Object>> {
         let (key, name) = (record.key, self.name(volume, record.key));
         let file = FileId { volume, key, name };
-        Ok((self.table()).with_name(name, |locked| {
+        Ok(self.table().with_name(name, |locked| {
             self.add(locked, NO_LOG, file, &moved(record))
         })?)
     }

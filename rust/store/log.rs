@@ -286,10 +286,8 @@ impl<D: Disk> Logs<D> {
                 log.heads[to.lane as usize] = Some(Head::new(segment));
                 continue;
             };
-            let (offset, len) = (
-                staged.bytes().start + u64::from(done),
-                place.end - place.start,
-            );
+            let offset = staged.bytes().start + u64::from(done);
+            let len = place.end - place.start;
             let (slot, chunk) = (object.slot, chunk_of(offset));
             let entry = SummaryEntry {
                 object: object.id,
@@ -317,13 +315,13 @@ impl<D: Disk> Logs<D> {
                 },
             )?;
             for old in olds {
-                let object = *object;
-                if self.replaced.add(OldCopy {
-                    object,
+                let copy = OldCopy {
+                    object: *object,
                     old,
                     new_segment,
                     epoch,
-                }) {
+                };
+                if self.replaced.add(copy) {
                     self.pending.request_sync();
                 }
             }
@@ -391,9 +389,9 @@ impl<D: Disk> Logs<D> {
     pub(crate) fn seal(&self, number: u32) {
         self.with(number, |log| {
             self.flush(log, number, |_| true);
-            Lane::ALL
-                .into_iter()
-                .for_each(|lane| self.seal_lane(log, lane));
+            for lane in Lane::ALL {
+                self.seal_lane(log, lane);
+            }
         });
     }
 

@@ -143,17 +143,10 @@ impl Models {
         self.fit(history);
     }
 
-    fn learn_hit(
-        &mut self,
-        history: &mut History,
-        Placed {
-            access,
-            place,
-            number,
-        }: Placed,
-    ) {
+    fn learn_hit(&mut self, history: &mut History, hit: Placed) {
+        let (access, place) = (hit.access, hit.place);
         (self.cache).hit(history, access, [(place.segment, access.bytes)]);
-        self.volumes.with(number, |own| own.hit(access, place));
+        self.volumes.with(hit.number, |own| own.hit(access, place));
     }
 }
 
@@ -208,7 +201,7 @@ impl Policy {
                 // What is staged is as good as written.
                 (models.cache).set_budget(self.write_budget.left(self.memory.staging.get()));
                 models.cache.set_date(wall_seconds());
-                (self.events)
+                self.events
                     .drain(|shard, events| models.learn(&mut self.histories.lock(shard), events));
                 self.hits.drain(|_, hits| {
                     for &hit in hits {
@@ -335,11 +328,8 @@ impl Policy {
     pub(crate) fn carry(&self, object: &Object, extent: &Extent) -> bool {
         let access = access_of(object, extent);
         let is_wanted = self.with(|model| {
-            model.carry(
-                &mut self.histories.lock(shard_of(&access)),
-                extent.segment,
-                access,
-            )
+            let history = &mut self.histories.lock(shard_of(&access));
+            model.carry(history, extent.segment, access)
         });
         if is_wanted {
             (self.write_budget).note_choice(access.bytes.into(), self.memory.staging.get());
@@ -376,9 +366,11 @@ impl Policy {
             cache.configure(room);
         });
         let fit_each = |models: &mut Models| {
-            (0..SHARDS as u64).fold(false, |any, shard| {
-                models.fit(&mut self.histories.lock(shard)) | any
-            })
+            let mut has_changed = false;
+            for shard in 0..SHARDS as u64 {
+                has_changed |= models.fit(&mut self.histories.lock(shard));
+            }
+            has_changed
         };
         while self.with_all(fit_each) {
             cond_resched();

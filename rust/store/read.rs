@@ -164,10 +164,8 @@ impl<D: Disk, H: PartsRef<D>, C: Done<D, H>> Read<D, H, C> {
             }
             Ok(transfers) if !transfers.is_empty() => {
                 let handle = read.hand_over(Step::Transferring(wait));
-                handle
-                    .parts()
-                    .disk
-                    .transfer(task, transfers, wait == Wait::Never);
+                let disk = &handle.parts().disk;
+                disk.transfer(task, transfers, wait == Wait::Never);
             }
             result => {
                 let (read, pages) = task.into_parts();
@@ -240,11 +238,10 @@ impl<D: Disk, H: PartsRef<D>, C: Done<D, H>> Read<D, H, C> {
         match result {
             Ok(()) if self.step != Step::Started => self.rewrite_if_scattered(&pages),
             // The disk does not say which sector it could not read.
-            Err(ReadError::Io(_)) => self
-                .handle
-                .parts()
-                .index
-                .forget(&self.object, &blocks_of(&self.bytes)),
+            Err(ReadError::Io(_)) => {
+                let index = &self.handle.parts().index;
+                index.forget(&self.object, &blocks_of(&self.bytes));
+            }
             _ => (),
         }
         let len = (self.bytes.end - self.bytes.start) as usize;

@@ -123,10 +123,8 @@ impl<F> Segments<F> {
         geometry: Geometry,
         algorithm: Algorithm,
     ) -> Result<Arc<Segment<F>>, AllocError> {
-        let (number, checksummer) = (
-            self.take_number()?,
-            Checksummer::new(self.secret, sequence, algorithm),
-        );
+        let number = self.take_number()?;
+        let checksummer = Checksummer::new(self.secret, sequence, algorithm);
         let segment = Segment::new(
             number,
             sequence,

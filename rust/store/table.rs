@@ -510,12 +510,8 @@ impl<E: Named> NameLock<'_, E> {
     /// place of its clearing, which would come after the next entry's record.
     pub(crate) fn reuse_cleared(&mut self) -> Result<(), AllocError> {
         let table = self.table;
-        let Some(slot) = self
-            .buckets
-            .cleared
-            .first()
-            .filter(|&slot| slot < table.limit())
-        else {
+        let last = self.buckets.cleared.first();
+        let Some(slot) = last.filter(|&slot| slot < table.limit()) else {
             return Ok(());
         };
         table.with_log(NO_LOG, |own| {

@@ -149,10 +149,8 @@ impl Ranges {
     /// returns the loads since that one's, which is about how many readers take turns.
     pub(super) fn read_ahead(&self, id: LoadId, position: u32) -> Option<(u32, u64)> {
         let entry = self.before(position)?;
-        let (len, gap) = (
-            entry.range.end - entry.range.start,
-            position - entry.range.end,
-        );
+        let len = entry.range.end - entry.range.start;
+        let gap = position - entry.range.end;
         let loads = id.saturating_sub(entry.load);
         let ahead = if entry.is_well_used() {
             (len * 2).next_power_of_two().clamp(SMALL, LARGEST)

@@ -30,19 +30,10 @@ pub(crate) struct Slice {
 impl Slice {
     /// Each slot, with its bytes if they could be read.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, Option<&[u8]>)> {
-        let all = self
-            .slots
-            .clone()
-            .zip(self.bytes.chunks_exact(self.slot_size.get()));
-        all.map(|(slot, bytes)| {
-            (
-                slot,
-                self.unreadable
-                    .binary_search(&slot)
-                    .is_err()
-                    .then_some(bytes),
-            )
-        })
+        let is_readable = |slot| self.unreadable.binary_search(&slot).is_err();
+        let contents = self.bytes.chunks_exact(self.slot_size.get());
+        let all = self.slots.clone().zip(contents);
+        all.map(move |(slot, bytes)| (slot, is_readable(slot).then_some(bytes)))
     }
 }
 
@@ -79,10 +70,8 @@ impl<'a, D: Disk> TableReader<'a, D> {
 
     /// Reads those of `slots` that the file has, some at a time.
     pub(crate) fn slices(&self, slots: Range<u32>) -> impl Iterator<Item = Result<Slice>> + '_ {
-        let (end, step) = (
-            slots.end.min(self.slots()),
-            (LONG_READ / self.slot_size).max(1),
-        );
+        let end = slots.end.min(self.slots());
+        let step = (LONG_READ / self.slot_size).max(1);
         let read = move |start: u32| self.read(start..end.min(start.saturating_add(step as u32)));
         (slots.start..end)
             .step_by(step)
@@ -96,7 +85,7 @@ impl<'a, D: Disk> TableReader<'a, D> {
         slots: Range<u32>,
         mut visit: impl FnMut(u32, Option<&[u8]>) -> Result,
     ) -> Result {
-        (self.slices(slots)).try_for_each(|slice| {
+        self.slices(slots).try_for_each(|slice| {
             slice?
                 .iter()
                 .try_for_each(|(slot, bytes)| visit(slot, bytes))
@@ -124,24 +113,21 @@ impl<'a, D: Disk> TableReader<'a, D> {
     /// Reads block by block, and past the page cache, where one bad sector fails a whole folio.
     fn salvage(&self, slots: Range<u32>, unreadable: &mut Vec<u32>) -> Result<Bytes> {
         let file = self.disk.open(self.name, Mode::ReadUncached)?;
-        let (mut bytes, mut block) = (
-            Bytes::with_capacity(slots.len() * self.slot_size.get())?,
-            None,
-        );
+        let mut bytes = Bytes::with_capacity(slots.len() * self.slot_size.get())?;
+        let mut block = None;
         for slot in slots.clone() {
             let offset = (self.position(slot) % u64::from(BLOCK)) as usize;
             if offset == 0 || slot == slots.start {
                 block =
                     unless_damaged(file.read(self.position(slot) - offset as u64, BLOCK as usize))?;
             }
-            match block
-                .as_ref()
-                .and_then(|block| block.get(offset..offset + self.slot_size.get()))
-            {
+            let size = self.slot_size.get();
+            match block.as_ref().and_then(|it| it.get(offset..offset + size)) {
                 Some(record) => bytes.extend_from_slice(record)?,
-                None => unreadable
-                    .push(slot)
-                    .and_then(|()| bytes.pad_to(bytes.len() + self.slot_size.get()))?,
+                None => {
+                    unreadable.push(slot)?;
+                    bytes.pad_to(bytes.len() + size)?;
+                }
             }
         }
         Ok(bytes)

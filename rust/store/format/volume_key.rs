@@ -28,7 +28,7 @@ pub(crate) struct VolumeKey {
 impl VolumeKey {
     /// Returns `None` if the client's key is too long. One that is not understood is kept whole.
     pub(crate) fn of(client_key: &[u8]) -> Option<Self> {
-        (Self::of_nfs(client_key))
+        Self::of_nfs(client_key)
             .or_else(|| Self::of_9p(client_key))
             .or_else(|| Self::joined(&[client_key]))
     }

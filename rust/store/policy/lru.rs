@@ -60,8 +60,7 @@ impl Lru {
     /// Makes way by dropping the oldest period if the cache has lost it, or else by joining the two
     /// neighbours that hold least.
     fn begin_period(&mut self, start: Time, size: u64) {
-        let sum =
-            |periods: &[Period]| (periods.iter()).fold(0, |sum, p| p.bytes.saturating_add(sum));
+        let sum = |periods: &[Period]| periods.iter().fold(0, |sum, p| p.bytes.saturating_add(sum));
         let pairs = self.periods.windows(2).map(sum).enumerate();
         let (gone, joined) = match pairs.min_by_key(|&(_, bytes)| bytes) {
             Some(pair) if sum(&self.periods[..PERIODS - 1]) < size => pair,

@@ -98,12 +98,9 @@ impl Model {
 
     /// Goes on with the clock of an earlier policy. It must come before any segment is added.
     pub(crate) fn set_timeline(&mut self, timeline: Timeline, largest_cache: u64) {
-        let Timeline {
-            now,
-            period,
-            starts,
-        } = timeline;
-        (self.clock, self.calendar) = (Clock::new(now, largest_cache), Calendar { period, starts });
+        let (period, starts) = (timeline.period, timeline.starts);
+        self.clock = Clock::new(timeline.now, largest_cache);
+        self.calendar = Calendar { period, starts };
     }
 
     /// When a segment's data was last read, and whether it has been reused.
@@ -182,7 +179,7 @@ impl Model {
             if is_unexpected && age().is_some_and(|age| age < self.bar() / LOOP_MARGIN) {
                 (self.probation).reward(bytes.into(), self.cache_size(), self.budget);
             }
-            (self.segments).read(segment, bytes, gap, &self.clock);
+            self.segments.read(segment, bytes, gap, &self.clock);
             self.segments.reuse(segment, bytes);
             if is_newly_proven || is_unexpected {
                 self.segments.prove(segment, bytes);
@@ -354,7 +351,7 @@ impl Model {
     }
 
     fn next_victim(&self) -> Option<u32> {
-        (self.segments).next_victim(
+        self.segments.next_victim(
             self.probation.size(self.cache_size()),
             self.calendar.long_ago(),
         )

@@ -108,12 +108,10 @@ impl Rules {
             return Ok(lane);
         }
         // A fill need not start where its miss did. That is rare, so this may take longer.
-        self.lane_for(
-            &history
-                .search(access, &self.proof.clock)
-                .unwrap_or_default()
-                .1,
-        )
+        let (_, visit) = history
+            .search(access, &self.proof.clock)
+            .unwrap_or_default();
+        self.lane_for(&visit)
     }
 
     /// Whether the latest read of some data was [`ReadKind::Claimed`].

@@ -166,14 +166,11 @@ impl Victims {
 
     /// The next victim, given the bytes that the probation lane may hold.
     pub(super) fn next_victim(&self, probation_size: u64, long_ago: Time) -> Option<u32> {
-        match self.idlest()? {
-            number
-                if self.probation_bytes <= probation_size || self.gives_way(number, long_ago) =>
-            {
-                Some(number)
-            }
-            _ => self.first(Lane::Probation),
+        let idlest = self.idlest()?;
+        if self.probation_bytes <= probation_size || self.gives_way(idlest, long_ago) {
+            return Some(idlest);
         }
+        self.first(Lane::Probation)
     }
 
     pub(super) fn add(&mut self, number: u32, lane: Lane) -> Result<(), AllocError> {

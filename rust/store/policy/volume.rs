@@ -45,11 +45,9 @@ impl Slices {
 
     /// The starts of the slices that `len` bytes at a place lie in, with the bytes in each.
     fn cover(&self, place: Address, len: u32) -> impl Iterator<Item = (Address, u32)> + 'static {
-        let (size, from, end) = (
-            self.size,
-            place.position,
-            place.position.saturating_add(len),
-        );
+        let size = self.size;
+        let from = place.position;
+        let end = place.position.saturating_add(len);
         let first = from.checked_rem(size).map(|offset| from - offset);
         let starts = core::iter::successors(first, move |start| start.checked_add(size));
         starts
@@ -122,14 +120,11 @@ impl VolumePolicy {
     }
 
     pub(super) fn memory(&self) -> usize {
-        let Slices {
-            by_start, starts, ..
-        } = &self.slices;
         size_of::<Self>()
             + self.model.memory()
             + self.history.memory()
-            + vector_footprint(by_start)
-            + vector_footprint(starts)
+            + vector_footprint(&self.slices.by_start)
+            + vector_footprint(&self.slices.starts)
     }
 
     /// Takes note of how much of the volume is `cached`.
@@ -168,11 +163,8 @@ impl VolumePolicy {
     }
 
     pub(super) fn hit(&mut self, access: Access, place: Address) {
-        self.model.hit(
-            &mut self.history,
-            access,
-            self.slices.parts(place, access.bytes),
-        );
+        let parts = self.slices.parts(place, access.bytes);
+        self.model.hit(&mut self.history, access, parts);
     }
 
     /// Records an extent. `recency` is for one that was stored before this policy was made.
@@ -189,11 +181,8 @@ impl VolumePolicy {
                 self.model.sealed(number);
             }
         }
-        self.model.stored(
-            &mut self.history,
-            extent,
-            self.slices.parts(place, extent.bytes),
-        );
+        let parts = self.slices.parts(place, extent.bytes);
+        self.model.stored(&mut self.history, extent, parts);
         if let Some(recency) = recency {
             for (number, _) in self.slices.parts(place, extent.bytes) {
                 self.model.recall(number, recency);

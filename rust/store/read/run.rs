@@ -95,9 +95,10 @@ impl<D: Disk> Run<D> {
         while !self.rest.is_empty() && self.rest.end > self.segment.written() {
             let Some(fragment) = store.logs.fragment_at(&self.segment, self.rest.end - 1) else {
                 // A batch leaves the log only after it counts as written, or when it is abandoned.
-                return (self.rest.end <= self.segment.written())
-                    .then_some(())
-                    .ok_or(ReadError::Gone);
+                if self.rest.end <= self.segment.written() {
+                    break;
+                }
+                return Err(ReadError::Gone);
             };
             let origin = fragment.entry.position;
             let start = origin.max(self.rest.start);
@@ -127,28 +128,18 @@ impl<D: Disk> Run<D> {
             large && blocks.start == self.rest.start && self.offset + blocks.len() <= pages.len();
         if direct && !self.rest.is_empty() {
             let file = self.segment.handle().ok_or(ReadError::Gone)?;
-            let position = blocks.start.into();
-            return Ok(Some(Transfer::new(
-                file,
-                position,
-                self.offset,
-                blocks.len(),
-            )));
+            let transfer = Transfer::new(file, blocks.start.into(), self.offset, blocks.len());
+            return Ok(Some(transfer));
         }
         let (segment, wanted) = (&self.segment, self.rest.clone());
-        let prefetch = |position| {
-            store
-                .block_cache
-                .prefetch_data(&*store.disk, segment, position)
-        };
-        store
-            .block_cache
-            .read(segment, wanted, self.likely, wait, prefetch, |bytes| {
-                pages.put(self.offset, bytes)?;
-                self.offset += bytes.len();
-                self.rest.start += bytes.len() as u32;
-                Ok(())
-            })?;
+        let cache = &store.block_cache;
+        let prefetch = |position| cache.prefetch_data(&*store.disk, segment, position);
+        cache.read(segment, wanted, self.likely, wait, prefetch, |bytes| {
+            pages.put(self.offset, bytes)?;
+            self.offset += bytes.len();
+            self.rest.start += bytes.len() as u32;
+            Ok(())
+        })?;
         Ok(None)
     }
 
@@ -166,11 +157,8 @@ impl<D: Disk> Run<D> {
     }
 
     pub(crate) fn prefetch_checksums(&self, store: &Parts<D>) {
-        store.block_cache.prefetch_checksums(
-            &*store.disk,
-            &self.segment,
-            &whole_blocks(&self.rest),
-        );
+        let (cache, blocks) = (&store.block_cache, whole_blocks(&self.rest));
+        cache.prefetch_checksums(&*store.disk, &self.segment, &blocks);
     }
 
     /// Checks what was transferred, in the pages themselves.

@@ -29,13 +29,8 @@ impl ChunkList {
     pub(super) fn add(&mut self, listed: ChunkRef) -> Result<(), AllocError> {
         // Interleaved readers each come back to their chunk a little later.
         fn push_unless_recent<T: PartialEq>(list: &mut Paged<T>, new: T) -> Result<(), AllocError> {
-            if list
-                .last_page()
-                .iter()
-                .rev()
-                .take(32)
-                .any(|old| *old == new)
-            {
+            let mut recent = list.last_page().iter().rev().take(32);
+            if recent.any(|old| *old == new) {
                 return Ok(());
             }
             list.push(new)

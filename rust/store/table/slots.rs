@@ -166,7 +166,7 @@ impl<E: Named> Slots<E> {
     /// Like [`Self::lock`], for what may allocate or free.
     pub(crate) fn track<T>(&self, slot: u32, action: impl FnOnce(&mut Shard<E>) -> T) -> T {
         self.lock(slot, |shard| {
-            (self.memory.index).track(shard, Shard::memory, action)
+            self.memory.index.track(shard, Shard::memory, action)
         })
     }
 

@@ -196,14 +196,11 @@ impl Pins {
     }
 
     fn room_in_quota(&self, accounts: &Accounts, user: u32) -> u64 {
-        match user {
-            0 => u64::MAX,
-            _ => self
-                .limits
-                .settings()
-                .quota
-                .saturating_sub(accounts.used(user)),
+        if user == 0 {
+            return u64::MAX;
         }
+        let quota = self.limits.settings().quota;
+        quota.saturating_sub(accounts.used(user))
     }
 
     /// A volume's `max` binds all but the administrator.
@@ -341,7 +338,7 @@ impl Pins {
 
     fn encode(&self, record: &PinRecord<'_>, slot: u32) -> Result<Record> {
         let mut bytes = [0; PinRecord::SIZE];
-        (record.encode(&mut bytes, self.secret, slot)).ok_or(ENOSPC)?;
+        record.encode(&mut bytes, self.secret, slot).ok_or(ENOSPC)?;
         Ok(bytes)
     }
 
@@ -402,10 +399,9 @@ impl Pins {
                 return Ok(());
             };
             let encode = |slot| self.encode(record, slot);
-            (self
-                .table
-                .with_name(pin.name, |pins| pins.relocate(old, encode)))
-            .map(drop)
+            self.table
+                .with_name(pin.name, |pins| pins.relocate(old, encode))
+                .map(drop)
         })
     }
 
@@ -413,7 +409,7 @@ impl Pins {
     pub(crate) fn remove(&self, slot: u32, chosen: impl Fn(&Pin) -> bool) -> Option<(Pin, bool)> {
         self.with(|accounts| {
             let name = self.get(slot).filter(|pin| chosen(pin))?.name;
-            let (pin, ()) = (self.table).with_name(name, |pins| {
+            let (pin, ()) = self.table.with_name(name, |pins| {
                 pins.remove(slot, |pin| chosen(pin).then_some(()))
             })?;
             let costs = self.costs(&pin);

@@ -114,7 +114,7 @@ pub(super) fn protected_bytes<D: Disk>(
 /// Finds the protected blocks whose only committed copy is an old one in `segment`, and points the
 /// index back at it, so that it is carried. Returns whether there were any.
 pub(super) fn restore_protected<D: Disk>(store: &Parts<D>, segment: &Segment<D::File>) -> bool {
-    (store.logs).restore_replaced(|it| {
+    store.logs.restore_replaced(|it| {
         it.old.segment == segment.number && store.index.claim(&it.object) != Claim::None
     })
 }

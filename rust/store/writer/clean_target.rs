@@ -21,10 +21,8 @@ pub(super) struct CleanTarget {
 impl CleanTarget {
     /// `started` counts the segments so far, and `most_open` comes from the cache's limits.
     pub(super) fn wanted(&mut self, started: u64, most_open: u64) -> u64 {
-        let (age, in_period) = (
-            now().saturating_sub(self.period_began),
-            started - self.started_then,
-        );
+        let age = now().saturating_sub(self.period_began);
+        let in_period = started - self.started_then;
         if age >= PERIOD {
             *self = Self {
                 period_began: now(),

@@ -250,11 +250,8 @@ impl<D: Disk> Files<D> {
 
     /// Finds a file for a new segment, for which there must be room.
     pub(super) fn take(&mut self, geometry: Geometry) -> Result<Option<SegmentFile>> {
-        if let Some(index) = self
-            .spares
-            .iter()
-            .rposition(|file| file.geometry == geometry)
-        {
+        let fits = |file: &SegmentFile| file.geometry == geometry;
+        if let Some(index) = self.spares.iter().rposition(fits) {
             return Ok(self.spares.remove(index));
         }
         self.delete_spares(0)?;
@@ -275,7 +272,7 @@ impl<D: Disk> Files<D> {
 
     /// Works out how much disk the cache may use, from the filesystem's free space.
     pub(super) fn measure(&mut self) -> Result {
-        let space = (self.store.health).watch(|| self.store.disk.space())?;
+        let space = self.store.health.watch(|| self.store.disk.space())?;
         let settings = self.settings();
         self.space = space;
         let floor = settings.blocks.floor(space.bytes, settings.nocull);
@@ -303,7 +300,7 @@ impl<D: Disk> Files<D> {
     /// Passes the disk use, the limit and the segment size to `Limits` and to the policy.
     pub(super) fn publish(&self) {
         let (store, segment_size) = (&self.store, u64::from(self.geometry.size()));
-        (store.limits).publish(self.used(), self.limit, self.geometry);
+        store.limits.publish(self.used(), self.limit, self.geometry);
         let full = !self.has_room_for_fills(self.geometry)
             || store.index.exceeds(|limit| limit - limit / 8);
         store.policy.configure(Room {

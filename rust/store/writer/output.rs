@@ -68,10 +68,8 @@ impl<D: Disk> Output<D> {
         files: &mut Files<D>,
         segment: &Arc<Segment<D::File>>,
     ) -> Result<bool> {
-        if let Some(open) = self
-            .index_of(segment)
-            .and_then(|index| self.open.get(index))
-        {
+        let index = self.index_of(segment);
+        if let Some(open) = index.and_then(|index| self.open.get(index)) {
             return open.handle(&self.store).map(|_| true);
         }
         self.open.reserve(1)?;
@@ -82,11 +80,10 @@ impl<D: Disk> Output<D> {
             true => files.can_carry(segment.geometry),
             false => files.has_room_for_fills(segment.geometry),
         };
-        let Some(file) = has_room
-            .then(|| files.take(segment.geometry))
-            .transpose()?
-            .flatten()
-        else {
+        if !has_room {
+            return Ok(false);
+        }
+        let Some(file) = files.take(segment.geometry)? else {
             return Ok(false);
         };
         let open = OpenSegment::new(&self.store, segment, file);
@@ -149,11 +146,8 @@ impl<D: Disk> Output<D> {
             Scope::All => 0,
             Scope::CarriedFrom(victim) => victim,
         };
-        for open in self
-            .open
-            .iter_mut()
-            .filter(|open| scope.includes(&open.segment))
-        {
+        let all = self.open.iter_mut();
+        for open in all.filter(|open| scope.includes(&open.segment)) {
             open.summarise(&self.store, cut, source, &mut phases)?;
         }
         for writes in phases {
@@ -201,12 +195,9 @@ impl<D: Disk> Output<D> {
             it.old.segment == segment.number && end > committed.unwrap_or(0)
         });
         log.restore_replaced(|it| it.new_segment == segment.number);
+        let (index, uncommitted) = (&self.store.index, committed.unwrap_or(0)..u32::MAX);
         for listed in segment.chunks() {
-            (self.store.index).forget_chunk(
-                listed,
-                segment.number,
-                &(committed.unwrap_or(0)..u32::MAX),
-            );
+            index.forget_chunk(listed, segment.number, &uncommitted);
         }
         match open.filter(|_| committed.is_some()) {
             Some(mut open) => open.finish(&self.store, true),
@@ -234,12 +225,9 @@ impl<D: Disk> Output<D> {
         segment: &Segment<D::File>,
         is_marked_spare: bool,
     ) -> u64 {
-        let mut bytes = 0;
+        let (index, mut bytes) = (&self.store.index, 0);
         for listed in segment.chunks() {
-            bytes += self
-                .store
-                .index
-                .forget_chunk(listed, segment.number, &(0..u32::MAX));
+            bytes += index.forget_chunk(listed, segment.number, &(0..u32::MAX));
             cond_resched();
         }
         (self.store.logs).forget_replaced(|it| it.old.segment == segment.number);

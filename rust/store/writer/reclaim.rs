@@ -292,20 +292,16 @@ impl<D: Disk> Reclaim<'_, D> {
         for numbers in unmarked.chunks(MARKED_AT_ONCE) {
             let mut marks = Vec::new();
             for &number in numbers {
-                if let Some(file) = self
-                    .files
-                    .spare(number)
-                    .filter(|file| !file.is_marked_spare)
-                {
+                let spare = self.files.spare(number);
+                if let Some(file) = spare.filter(|file| !file.is_marked_spare) {
                     marks.push(MetadataWrite::spare_mark(self.store, file)?)?;
                 }
             }
             self.output.run_all(marks, MetadataWrite::run)?;
             for &number in numbers {
-                self.files
-                    .spare(number)
-                    .into_iter()
-                    .for_each(|file| file.is_marked_spare = true);
+                if let Some(file) = self.files.spare(number) {
+                    file.is_marked_spare = true;
+                }
             }
         }
         Ok(outcome)
@@ -454,10 +450,8 @@ impl<D: Disk> Reclaim<'_, D> {
         let must_stay = || goal != Goal::Cap(Carry::Nothing) && restore_protected(store, victim);
         if result.is_ok() && !must_stay() {
             let mut is_marked = false;
-            if let Some(file) = victim
-                .with_file(|file| *file)
-                .filter(|_| goal != Goal::Release)
-            {
+            let file = victim.with_file(|file| *file);
+            if let Some(file) = file.filter(|_| goal != Goal::Release) {
                 let is_bad = self.files.bad_segments().numbers().contains(&file.number);
                 // Until the mark, a start would find the victim whole, and not the copies.
                 if carried == Ok(true) || is_bad || unmarked.push(file.number).is_err() {

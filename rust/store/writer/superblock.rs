@@ -63,7 +63,7 @@ impl SuperblockFiles {
         if self.saved.take() != Some(state) {
             let clock = clock(store);
             let write = |recency: &[u8]| {
-                (store.health).watch(|| {
+                store.health.watch(|| {
                     copies::write_superblock(&*store.disk, store.secret, &state, recency)
                 })?;
                 copies::count_both(store, copies::HEAD_SIZE + recency.len());

@@ -168,7 +168,9 @@ fn add_to_index<D: Disk>(
     store: &Arc<Parts<D>>,
     summaries: Summaries<D::File>,
 ) -> Result<Vec<Replayed>> {
-    let (summaries, step) = (new_arc(summaries)?, SHARDS.div_ceil(task_count()));
+    let summaries = new_arc(summaries)?;
+    // Not `div_ceil`, whose panic objtool can take for a fall-through.
+    let step = (SHARDS - 1).checked_div(task_count()).unwrap_or(0) + 1;
     let task = |first| (store.clone(), summaries.clone(), first..first + step);
     let tasks = collect((0..SHARDS).step_by(step).map(task))?;
     let mut total = nothing_found(summaries.len())?;
