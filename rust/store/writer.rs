@@ -319,7 +319,7 @@ impl<D: Disk> Writer<D> {
         if was_blocked | self.expiry.step(&store)? {
             return Ok(0);
         }
-        self.output.finish_sealed()?;
+        self.output.finish_sealed_if_due()?;
         Ok(self
             .commit_time()
             .map_or(self.next_poll, |time| time.min(self.next_poll)))

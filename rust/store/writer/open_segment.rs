@@ -150,6 +150,11 @@ impl<D: Disk> OpenSegment<D> {
         Ok(handle)
     }
 
+    /// Whether all its data is written, and only its last summary is not.
+    pub(super) fn awaits_finish(&self) -> bool {
+        self.stage == Stage::Filling && self.segment.is_complete()
+    }
+
     /// Adds the writes of the checksums and summary pages for the data before `cut`, or for all of it
     /// if no more can come. Unless they all succeed, the segment must be abandoned. `source` is as
     /// in a [`SummaryHeader`].
@@ -161,7 +166,7 @@ impl<D: Disk> OpenSegment<D> {
         phases: &mut Phases<D::File>,
     ) -> Result {
         let segment = self.segment.clone();
-        if self.stage == Stage::Filling && segment.is_complete() {
+        if self.awaits_finish() {
             (self.stage, cut) = (Stage::Finishing, u64::MAX);
         }
         let (mut entries, mut written, mut replaces) = (Vec::new(), self.summarised, false);

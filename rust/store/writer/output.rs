@@ -15,6 +15,9 @@ use crate::store::{
     segments::{file::SegmentFile, segment::Segment},
 };
 
+/// On a busy disk, so many segments are completed together.
+const FINISHED_AT_ONCE: usize = 8;
+
 /// The segments that a commit is for.
 #[derive(Clone, Copy)]
 pub(super) enum Scope {
@@ -136,6 +139,16 @@ impl<D: Disk> Output<D> {
     /// Completes the segments that are sealed and have all their data written.
     pub(super) fn finish_sealed(&mut self) -> Result {
         self.summarise(Scope::All, 0)
+    }
+
+    /// Does so once the disk is idle or several are due. On a busy disk, their summaries wait behind
+    /// the data, and meanwhile no new segment gets its file.
+    pub(super) fn finish_sealed_if_due(&mut self) -> Result {
+        let due = self.open.iter().filter(|open| open.awaits_finish()).count();
+        if due >= FINISHED_AT_ONCE || self.store.logs.backlog(|_, _| true)? == 0 {
+            self.finish_sealed()?;
+        }
+        Ok(())
     }
 
     /// Like [`Self::finish_sealed`], but also writes the checksums and summaries of what was
