@@ -22,19 +22,22 @@ pub(crate) fn block_key(secret: Secret) -> impl ExactSizeIterator<Item = u64> {
 /// The digest of a whole block.
 #[inline(never)]
 pub(crate) fn digest(key: &[u64], block: &[u8]) -> Digest {
-    // The compiler unrolls the inner loop, whose length it knows.
-    const WORDS: usize = 32;
-    let word = |bytes: &[u8], key: u64| {
-        u128::from(u64::from_le_bytes(bytes.try_into().unwrap_or_default()).wrapping_add(key))
-    };
-    let mut sum: Digest = 0;
-    for (bytes, key) in block.chunks_exact(8 * WORDS).zip(key.chunks_exact(WORDS)) {
-        for (bytes, key) in bytes.chunks_exact(16).zip(key.chunks_exact(2)) {
-            sum =
-                sum.wrapping_add(word(&bytes[..8], key[0]).wrapping_mul(word(&bytes[8..], key[1])));
+    // With a sum for each product of a step, the compiler adds in place and copies no register.
+    const SUMS: usize = 4;
+    let mut sums: [Digest; SUMS] = [0; SUMS];
+    let steps = block
+        .chunks_exact(16 * SUMS)
+        .zip(key.chunks_exact(2 * SUMS));
+    for (bytes, key) in steps {
+        let word = |index: usize| {
+            let bytes = bytes[8 * index..][..8].try_into().unwrap_or_default();
+            u128::from(u64::from_le_bytes(bytes).wrapping_add(key[index]))
+        };
+        for (pair, sum) in sums.iter_mut().enumerate() {
+            *sum = sum.wrapping_add(word(2 * pair).wrapping_mul(word(2 * pair + 1)));
         }
     }
-    sum
+    sums.into_iter().fold(0, Digest::wrapping_add)
 }
 
 /// How a segment's checksums are made. Its summary says which it is.
