@@ -77,8 +77,8 @@ struct Log<F> {
     /// The cut of the latest commit.
     epoch: u64,
     assemblies: Vec<Assembly>,
-    /// The id of the object that had the latest fill.
-    latest: u64,
+    /// The id of the object that had the latest fill, and where in its file that ended.
+    latest: (u64, u64),
     /// Whether it has added to the queue since it was locked.
     has_queued: bool,
 }
@@ -130,7 +130,7 @@ impl<D: Disk> Logs<D> {
                 heads: [None, None],
                 epoch: 0,
                 assemblies: Vec::new(),
-                latest: 0,
+                latest: (0, 0),
                 has_queued: false,
             })?,
             count: Atomic::new(1),
@@ -193,10 +193,10 @@ impl<D: Disk> Logs<D> {
     /// Keeps a fill that should wait for the rest of its chunk, and returns whether it did.
     fn assemble(&self, log: &mut Log<D::File>, to: Destination<'_>, staged: &Staged) -> bool {
         let (open, object) = (&mut log.assemblies, to.object);
-        let is_interleaved =
-            core::mem::replace(&mut log.latest, object.id) != object.id || !open.is_empty();
+        let previous = core::mem::replace(&mut log.latest, (object.id, staged.bytes().end));
+        let is_out_of_turn = previous != (object.id, staged.bytes().start) || !open.is_empty();
         let join = || assembly::join(&self.index, open, to.lane, to.volume, object, staged);
-        let Some(number) = (is_interleaved && Object::is_large(object.size()))
+        let Some(number) = (is_out_of_turn && Object::is_large(object.size()))
             .then(join)
             .flatten()
         else {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Puts chunks of large files together before they get their place in the log. Placed as they
-//! arrive, files that are fetched side by side would alternate on the disk, and every later read
-//! of one would take a request for each fill.
+//! arrive, files that are fetched side by side would alternate on the disk, and so would fills
+//! that overtake each other. Every later read would take a request for each fill.
 
 use super::staged::Staged;
 use crate::platform::prelude::*;

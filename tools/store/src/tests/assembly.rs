@@ -111,6 +111,15 @@ fn a_lone_reader_does_not_wait() -> Result {
 }
 
 #[test]
+fn a_lone_readers_fills_are_put_in_order_if_they_overtake_each_other() -> Result {
+    let mut readers = Readers::new(1, MEMORY)?;
+    readers.fill([0, 1, 3, 2, 4, 5, 6, 8, 7, 9, 10, 12, 11, 13, 14, 15, 16, 17])?;
+    assert_eq!((readers.cached(), readers.extents(0)?), (SIZE, 3));
+    assert!(readers.holds(0, 0..SIZE)?);
+    Ok(())
+}
+
+#[test]
 fn short_fills_do_not_wait() -> Result {
     const SHORT: u64 = PIECE / 8;
     let mut readers = Readers::new(2, MEMORY)?;
