@@ -113,7 +113,10 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<Exit> {
         .err();
     let watched = watch.close();
     let status = end.wait()?;
-    usual_signals.thread_set_mask()?;
+    // Without a job they stay blocked: `timeout` sends its signal twice, which would lose the report.
+    if status.is_some() {
+        usual_signals.thread_set_mask()?;
+    }
 
     let mut profile = Profile::new(watched, &stats, arguments.top);
     profile.exit_status = status.map(job::shell_status);

@@ -38,6 +38,21 @@ def profiled(*options):
     profile.update(json.loads(output))
 
 
+@test()
+def further_signals_do_not_lose_the_report(g):
+    g.cache.load()
+    share = g.share("nfs3")
+    share.put("file", MiB)
+    with profiled() as profile:
+        assert share.verify("file") == MiB
+        wait_for_reads()
+        stat = Path(f"/proc/{profile['pid']}/stat")
+        while ") Z " not in stat.read_text():
+            os.kill(profile["pid"], signal.SIGINT)
+    assert figures(profile) == (0, MiB, 0)
+    assert any("page cache" in note for note in profile["notes"])
+
+
 def figures(row):
     return row["hit_bytes"], row["miss_bytes"], row["bypassed_bytes"]
 

@@ -142,6 +142,13 @@ impl Profile {
              included. Profile a whole day for a figure to rely on.",
         );
         self.note(
+            self.forecast
+                .sizes
+                .iter()
+                .all(|point| point.hit_rate == 0.0),
+            "No size would have had a hit. Reads that the page cache answers do not count.",
+        );
+        self.note(
             self.total.total() / LONG_ENOUGH_TURNOVERS < stats.get("cached_bytes"),
             "Little was read beside what the cache already held, of which the forecast knows only \
              the part that was hit. A longer profile is surer.",
