@@ -74,7 +74,7 @@ pub fn start(config: Option<&Path>, overrides: Overrides, wait: bool) -> Result<
     } else {
         settings.dir.clone()
     };
-    parameters::write("dir", path).context("cannot start the cache")?;
+    parameters::write("dir", path)?;
     if let Some(key) = key {
         key.keep();
     }
@@ -216,7 +216,7 @@ impl fmt::Display for Started {
         }
         writeln!(
             f,
-            "Larder is {}running in {}. It holds {} of {} and can grow to {}.",
+            "Larder is {}running in {}. It holds {} in {}, and can grow to {}.",
             if self.already_running { "already " } else { "" },
             self.settings.dir,
             human_bytes(self.cached_bytes),

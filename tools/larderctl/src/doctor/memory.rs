@@ -43,7 +43,7 @@ pub fn check(stats: &Stats) -> Finding {
     let memory = stats.get("memory_limit");
     let (room, (index, contents)) = (index_room(memory), full_index(stats));
     let forecast = format!(
-        "{} of {contents} need an index of about {}, and it may take {}",
+        "{} of {contents} need an index of about {}, and its share of the memory limit is {}",
         human_bytes(stats.get("disk_limit")),
         human_bytes(index),
         human_bytes(room)

@@ -18,6 +18,9 @@ const PATHS_SHOWN: usize = 10;
 #[derive(Serialize)]
 pub struct Comparison {
     changed: bool,
+    /// Whether the image's data has passed its checksum, which only `--data` tests.
+    #[serde(skip)]
+    is_verified: bool,
     /// In the tree now.
     files: u64,
     added: Vec<String>,
@@ -38,6 +41,7 @@ pub fn check(options: &Check) -> Result<Comparison> {
         .map(|paths| Vec::from_iter(paths.iter().map(name)));
     Ok(Comparison {
         changed: added.len() + removed.len() + modified.len() > 0,
+        is_verified: options.data,
         files: listing.entries.len() as u64 - 1,
         added,
         removed,
@@ -58,6 +62,9 @@ fn read_manifest(options: &Check) -> Result<Manifest> {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_verified {
+            writeln!(f, "The image's data is sound.")?;
+        }
         if !self.changed {
             let files = counted(self.files, "file");
             return writeln!(f, "The tree has not changed since it was packed ({files}).");

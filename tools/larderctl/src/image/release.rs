@@ -96,7 +96,14 @@ impl Destination {
     pub fn draft(&self) -> Result<Draft> {
         let failure = || format!("cannot make a file in {}", printable(&self.directory));
         let file = Builder::new().prefix(PARTIAL).tempfile_in(&self.directory);
-        let file = file.with_context(failure)?;
+        let file = match file {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!(
+                "{}: permission denied; pack as a user who can write there, which on NFS is \
+                 seldom root",
+                failure()
+            ),
+            file => file.with_context(failure)?,
+        };
         // An inherited ACL would come into force with the final mode. Mostly there is none.
         _ = xattr::FileExt::remove_xattr(file.as_file(), acl::POSIX);
         let janitor = Janitor::watch(file.path())?;
