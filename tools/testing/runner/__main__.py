@@ -27,7 +27,9 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         help="parts of test names, or kunit[.SUITE[.CASE]], or cargo[.CRATE[.TEST]]",
     )
-    parser.add_argument("--kernel", default="test", help="as for tools/testing/vm")
+    parser.add_argument(
+        "--kernel", default="test", help="as for tools/testing/vm; with --wide, only its tests"
+    )
     parser.add_argument("--wide", action="store_true", help="the tests of make test-wide")
     parser.add_argument("--guests-only", action="store_true", help="no cargo or host tests")
     parser.add_argument("--jobs", type=int, help="guests at a time; by default as the cores allow")
@@ -105,7 +107,8 @@ def main() -> int:
     # Interrupting must not wait for the queued jobs.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     arguments = parse_arguments()
-    kernels = ("stock", *ARM64_KERNELS) if arguments.wide else (arguments.kernel,)
+    all_wide = arguments.wide and arguments.kernel == "test"
+    kernels = ("stock", *ARM64_KERNELS) if all_wide else (arguments.kernel,)
     selection = Selection(tuple(filter(None, ",".join(arguments.names).split(","))))
     if arguments.list:
         for kernel in kernels:
@@ -116,7 +119,7 @@ def main() -> int:
     run = "wide" if arguments.wide else arguments.kernel
     times = Times(Path(os.environ["LARDER_CACHE"], f"times-{run}.json"))
     jobs: list[Job] = []
-    if arguments.wide and selection.wants("package"):
+    if all_wide and selection.wants("package"):
         jobs.append(units.run_package_test)
     for kernel in kernels:
         jobs += guest_jobs(selection, kernel, arguments, times)
