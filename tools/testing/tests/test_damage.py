@@ -177,7 +177,8 @@ def single_bad_block_is_caught_among_small_reads(g):
     assert (counted["checksum_failures"], counted["hit_requests"]) == (1, len(pages) - 1)
     share.remount()
     assert share.verify("file") == 0
-    assert g.cache.since(before)["stored_bytes"] == PAGE
+    # Only the bad block is stored again, however large a page is.
+    assert g.cache.since(before)["stored_bytes"] == 4 * KiB
 
 
 @test(each=PROTOCOLS, arm64=["nfs4.2", "9p"])
