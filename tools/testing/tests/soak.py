@@ -6,6 +6,7 @@ The seed fixes the steps and their arguments, though not how threads interleave.
 """
 
 import faulthandler
+import os
 import random
 import sys
 import time
@@ -128,6 +129,8 @@ class Soak:
         sickness = self.random.choice(["frozen", "blocks", "inodes", "failing", "failing_writes"])
         if sickness in ("blocks", "inodes"):
             self._endure(hardship.crowded(disk, sickness, self.random.choice([0, 3])))
+            # Or a power cut would bring the crowd back, for good.
+            run("sync", "--file-system", disk.path)
             return
         self._endure(getattr(hardship, sickness)(disk))
         if sickness != "frozen":
@@ -158,7 +161,12 @@ class Soak:
             drop_caches()
             return self._read(files, 1) == 0
 
-        wait_for(cached, "the cache to work", 120)
+        try:
+            wait_for(cached, "the cache to work", 120)
+        except AssertionError:
+            print(self.g.cache.state(), self.g.cache.stats(), os.statvfs(self.g.disk.path))
+            print(*self.g.log.lines("larder")[-20:], sep="\n")
+            raise
         wait_for(lambda: self.g.cache.state() == "running", "the cache to recover")
         commit()
         stats = self.g.cache.stats()
