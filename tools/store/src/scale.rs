@@ -107,6 +107,9 @@ fn compare(name: &str, caches: &mut [Full; 2], rows: &mut Vec<Row>) {
     let turns: Vec<_> = (0..TURNS).map(|_| caches.each_mut().map(turn)).collect();
     let timed =
         |kind: usize| [0, 1].map(|size| median(turns.iter().map(|t| t[size][kind]).collect()));
+    let mean = |kind: usize| {
+        [0, 1].map(|size| turns.iter().map(|t| t[size][kind]).sum::<f64>() / TURNS as f64)
+    };
     let each = |figure: fn(&Full) -> f64| {
         (caches.each_ref()).map(|full| figure(full) / full.population.extents() as f64)
     };
@@ -120,7 +123,8 @@ fn compare(name: &str, caches: &mut [Full; 2], rows: &mut Vec<Row>) {
         ("start, us", each(|full| full.start_seconds * 1e6)),
         ("hit, us", timed(0)),
         ("fill, us", timed(1)),
-        ("eviction, us", timed(2)),
+        // Segments are evicted many at a time, so most turns may have none.
+        ("eviction, us", mean(2)),
     ] {
         rows.push((format!("{name}: {what}"), vec![whole], ""));
         rows.push((
