@@ -29,6 +29,11 @@ impl Depth {
         self.depth
     }
 
+    /// The depth that the disk has shown that it could take, whether or not that was ever needed.
+    pub(super) fn proven(&self) -> u64 {
+        self.fitting.clamp(1, MOST)
+    }
+
     /// The depth for data that a commit under way does not cover. On a slow disk it is 0.
     pub(super) fn beside_commit(&self) -> u64 {
         self.depth.min(self.fitting / SHARE_BESIDE_COMMIT)

@@ -196,7 +196,7 @@ impl<F: DiskFile> Queue<F> {
                 .depth
                 .learn(nth, was_limited, now().saturating_sub(since));
             (self.memory)
-                .set_write_depth(state.depth.get() * u64::from(self.memory.shares().batch));
+                .set_write_depth(state.depth.proven() * u64::from(self.memory.shares().batch));
         }
         state.retire(&segment);
         self.report_oldest(&state);

@@ -184,6 +184,20 @@ fn what_waits_is_dropped_with_its_file() -> Result {
 }
 
 #[test]
+fn a_disk_that_keeps_up_lets_many_chunks_wait() -> Result {
+    // Their chunks take more than half of staging's own share.
+    let mut readers = Readers::new(24, 2 * MEMORY)?;
+    for piece in 0..16 {
+        readers.fill([piece])?;
+        readers.rig.work();
+    }
+    for number in 0..readers.count {
+        assert_eq!(readers.extents(number)?, 3);
+    }
+    Ok(())
+}
+
+#[test]
 fn half_of_staging_stays_for_the_writer() -> Result {
     let mut readers = Readers::new(8, MIN_MEMORY)?;
     for piece in 0..4 {
